@@ -1,0 +1,1 @@
+//! Three services, three databases, one transaction.

@@ -1,0 +1,24 @@
+//! Tutti's wire protocol, and the words that coordinator and clients share.
+
+mod fault;
+mod xid;
+
+pub use xid::{InvalidXid, Xid};
+
+/// The messages and services generated from `tutti/v1/coordinator.proto`.
+#[allow(missing_docs, clippy::large_enum_variant)]
+pub mod v1 {
+    tonic::include_proto!("tutti.v1");
+}
+
+/// The encoded `FileDescriptorSet` of [`v1`], for gRPC reflection.
+pub const DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/descriptors.bin"));
+
+/// The version that a session's handshake names.
+pub const PROTOCOL_VERSION: u32 = 1;
+
+/// The largest gRPC message that either end accepts.
+pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
+
+/// The most lock keys that one request may name.
+pub const MAX_LOCK_KEYS: usize = 1_000_000;

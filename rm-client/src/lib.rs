@@ -1,0 +1,1 @@
+//! Tutti's resource manager: sqlx pools that take part in global transactions.

@@ -1,0 +1,1 @@
+//! The global_transactional attribute of Tutti.

@@ -1,0 +1,1 @@
+//! Tutti's transaction manager: begins, carries and decides global transactions.
