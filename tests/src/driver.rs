@@ -1,0 +1,106 @@
+//! What a test that is generic over the database needs from sqlx, without a page of trait bounds.
+
+use sqlx::{
+    AssertSqlSafe, Database, IntoArguments, MySql, Postgres, Row, Sqlite, TypeInfo, ValueRef, query::Query,
+};
+
+/// A value to bind.
+#[derive(Clone, Copy, Debug)]
+pub enum Arg<'a> {
+    /// A 64-bit integer.
+    Int(i64),
+    /// A string.
+    Text(&'a str),
+    /// A byte string.
+    Bytes(&'a [u8]),
+}
+
+/// One of sqlx's three drivers.
+pub trait Driver: Database<Arguments: IntoArguments<Self>> {
+    /// A prepared statement. Every `?` is a placeholder, and becomes `$n` on PostgreSQL.
+    fn query(sql: &str, args: &[Arg]) -> Query<'static, Self, Self::Arguments>;
+
+    /// How many rows a statement changed.
+    fn rows_affected(result: &Self::QueryResult) -> u64;
+
+    /// A BIGINT column.
+    fn int(row: &Self::Row, column: usize) -> i64;
+
+    /// A text column.
+    fn text(row: &Self::Row, column: usize) -> String;
+}
+
+macro_rules! driver {
+    ($db:ty, $placeholders:expr) => {
+        impl Driver for $db {
+            fn query(sql: &str, args: &[Arg]) -> Query<'static, Self, Self::Arguments> {
+                args.iter().fold(sqlx::query(AssertSqlSafe($placeholders(sql))), |query, arg| match *arg {
+                    Arg::Int(value) => query.bind(value),
+                    Arg::Text(value) => query.bind(value.to_owned()),
+                    Arg::Bytes(value) => query.bind(value.to_vec()),
+                })
+            }
+
+            fn rows_affected(result: &Self::QueryResult) -> u64 {
+                result.rows_affected()
+            }
+
+            fn int(row: &Self::Row, column: usize) -> i64 {
+                row.get(column)
+            }
+
+            fn text(row: &Self::Row, column: usize) -> String {
+                row.get(column)
+            }
+        }
+    };
+}
+
+driver!(Postgres, numbered);
+driver!(MySql, str::to_owned);
+driver!(Sqlite, str::to_owned);
+
+fn numbered(sql: &str) -> String {
+    sql.split('?')
+        .enumerate()
+        .map(|(n, part)| if n == 0 { part.into() } else { format!("${n}{part}") })
+        .collect()
+}
+
+/// A value as the server spells it, or `None` for NULL.
+pub(crate) type Cell = Option<Vec<u8>>;
+
+/// Runs unprepared SQL on a connection of its own, and returns the rows of all its statements.
+pub(crate) async fn fetch(url: &str, sql: &str) -> sqlx::Result<Vec<Vec<Cell>>> {
+    macro_rules! fetch_with {
+        ($db:ty, $cell:expr) => {{
+            use sqlx::Connection;
+            let mut connection = <$db as Database>::Connection::connect(url).await?;
+            let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await;
+            let closed = connection.close().await;
+            let rows = rows?;
+            closed?;
+            rows.iter().map(|row| (0..row.len()).map(|column| $cell(row, column)).collect()).collect()
+        }};
+    }
+    if url.starts_with("postgres") {
+        fetch_with!(Postgres, postgres_cell)
+    } else if url.starts_with("sqlite") {
+        fetch_with!(Sqlite, sqlite_cell)
+    } else {
+        fetch_with!(MySql, Row::try_get_unchecked::<Cell, usize>)
+    }
+}
+
+fn postgres_cell(row: &<Postgres as Database>::Row, column: usize) -> sqlx::Result<Cell> {
+    Ok(row.try_get_unchecked::<Option<String>, _>(column)?.map(String::into_bytes))
+}
+
+fn sqlite_cell(row: &<Sqlite as Database>::Row, column: usize) -> sqlx::Result<Cell> {
+    let value = row.try_get_raw(column)?;
+    if !value.is_null() && value.type_info().name() == "REAL" {
+        // SQLite's own text for a float is not exact.
+        return Ok(Some(format!("{:?}", row.try_get::<f64, _>(column)?).into_bytes()));
+    }
+    row.try_get_unchecked(column)
+}

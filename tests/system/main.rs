@@ -1,0 +1,3 @@
+//! Whole-system tests: a real coordinator, real databases, real sockets. `tests/run` runs them all.
+
+mod rig;
