@@ -1,0 +1,239 @@
+//! The connection to the coordinator, as its users see it.
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use parking_lot::RwLock;
+use tutti_proto::{
+    Xid,
+    v1::{self, reply, request},
+};
+
+use crate::{
+    Error, Resolver,
+    link::Link,
+    resolve::{self, Fixed},
+    session::{Session, Settings},
+};
+
+const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
+
+static DEFAULT: RwLock<Option<Client>> = RwLock::new(None);
+
+tokio::task_local! {
+    pub(crate) static SCOPED_DEFAULT: Option<Client>;
+}
+
+/// A connection to the coordinator. Make one per process, and clone it freely.
+///
+/// It reconnects by itself. After the last clone is dropped, it sends what is queued and closes.
+#[derive(Clone)]
+pub struct Client {
+    pub(crate) link: Arc<dyn Link>,
+    patience: Duration,
+}
+
+/// Makes a [`Client`] with other than the default settings.
+#[must_use]
+pub struct ClientBuilder {
+    resolver: Result<Arc<dyn Resolver>, Error>,
+    application: Option<String>,
+    patience: Duration,
+}
+
+/// What a request does when its future is dropped.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OnDrop {
+    Abandon,
+    KeepSending,
+}
+
+/// A request that failed.
+pub(crate) struct Unanswered {
+    pub error: Error,
+    /// If not, the coordinator has certainly not seen it.
+    pub sent: bool,
+}
+
+impl From<Unanswered> for Error {
+    fn from(unanswered: Unanswered) -> Self {
+        unanswered.error
+    }
+}
+
+impl Client {
+    /// Connects to a URL such as `http://127.0.0.1:7091`, and fails if no coordinator answers there.
+    pub async fn connect(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(url).connect().await
+    }
+
+    /// Connects in the background, so the coordinator may start later. Needs a Tokio runtime.
+    pub fn connect_lazy(url: impl AsRef<str>) -> Result<Self, Error> {
+        Self::builder(url).connect_lazy()
+    }
+
+    /// A builder for the coordinator at `url`.
+    pub fn builder(url: impl AsRef<str>) -> ClientBuilder {
+        let url = url.as_ref().trim();
+        ClientBuilder::new(resolve::endpoint(url).map(|_| Arc::new(Fixed(url.to_owned())) as _))
+    }
+
+    /// A builder for the coordinator that `resolver` finds.
+    pub fn with_resolver(resolver: impl Resolver) -> ClientBuilder {
+        ClientBuilder::new(Ok(Arc::new(resolver)))
+    }
+
+    /// Makes this the client of `#[global_transactional]` in the whole process.
+    pub fn set_default(&self) {
+        *DEFAULT.write() = Some(self.clone());
+    }
+
+    /// Makes this the client of `#[global_transactional]` in `future` alone, as parallel tests need.
+    pub fn as_default<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
+        SCOPED_DEFAULT.scope(Some(self.clone()), future)
+    }
+
+    pub(crate) fn scoped_default() -> Option<Self> {
+        SCOPED_DEFAULT.try_with(Clone::clone).ok().flatten()
+    }
+
+    /// The client for a transaction that names none.
+    pub(crate) fn find_default() -> Result<Self, Error> {
+        Self::scoped_default()
+            .or_else(|| crate::current().map(|context| context.client().clone()))
+            .or_else(|| DEFAULT.read().clone())
+            .ok_or_else(|| {
+                Error::Usage(
+                    "there is no default client: call `set_default()` on one at start-up, or give \
+                     `client = …` to #[global_transactional]"
+                        .into(),
+                )
+            })
+    }
+
+    /// Where a transaction stands.
+    pub async fn status(&self, xid: &Xid) -> Result<v1::Outcome, Error> {
+        let request = request::Body::Status(v1::StatusRequest { xid: xid.as_str().to_owned() });
+        outcome(self.ask(request, Duration::ZERO, OnDrop::Abandon).await?)
+    }
+
+    /// Waits until a transaction's phase two is over, it needs attention, or it is not known.
+    pub async fn settled(&self, xid: &Xid) -> Result<v1::Outcome, Error> {
+        let mut pause = Duration::from_millis(1);
+        loop {
+            let outcome = self.status(xid).await?;
+            if outcome.settled || matches!(outcome.state(), v1::State::NeedsAttention | v1::State::Unknown) {
+                return Ok(outcome);
+            }
+            tokio::time::sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(200));
+        }
+    }
+
+    /// Sends a request, and waits for its answer for `wait` plus the client's patience.
+    pub(crate) async fn ask(
+        &self,
+        request: request::Body,
+        wait: Duration,
+        on_drop: OnDrop,
+    ) -> Result<reply::Body, Unanswered> {
+        let ticket = self.link.ask(request).map_err(|error| Unanswered { error, sent: false })?;
+        let mut waiting = Waiting { link: &*self.link, ticket: ticket.id, on_drop };
+        let limit = wait.saturating_add(self.patience);
+        let reply = tokio::time::timeout(limit, ticket.reply).await;
+        waiting.on_drop = OnDrop::KeepSending;
+        match reply {
+            Ok(Ok(reply::Body::Fault(fault))) => Err(Unanswered { error: Error::Refused(fault), sent: true }),
+            Ok(Ok(reply)) => Ok(reply),
+            Ok(Err(_)) | Err(_) => {
+                let abandoned = self.link.abandon(ticket.id);
+                let cause = abandoned.outage.unwrap_or_else(|| format!("no answer within {limit:?}"));
+                Err(Unanswered { error: Error::Unreachable(cause), sent: abandoned.sent })
+            }
+        }
+    }
+
+    /// Sends a request that is answered with `Ack`.
+    pub(crate) async fn acknowledged(&self, request: request::Body, wait_ms: u64) -> Result<(), Error> {
+        match self.ask(request, Duration::from_millis(wait_ms), OnDrop::Abandon).await? {
+            reply::Body::Ack(_) => Ok(()),
+            _ => Err(wrong_reply()),
+        }
+    }
+
+    /// Sends a request until it is answered, with nobody waiting. Only a full queue loses it.
+    pub(crate) fn send_in_background(&self, request: request::Body) {
+        if let Err(error) = self.link.ask(request) {
+            tracing::debug!(%error, "a request was left to the transaction's time-out");
+        }
+    }
+}
+
+pub(crate) fn outcome(reply: reply::Body) -> Result<v1::Outcome, Error> {
+    match reply {
+        reply::Body::Outcome(outcome) => Ok(outcome),
+        _ => Err(wrong_reply()),
+    }
+}
+
+pub(crate) fn wrong_reply() -> Error {
+    Error::Protocol("its reply does not fit the request".into())
+}
+
+struct Waiting<'a> {
+    link: &'a dyn Link,
+    ticket: u64,
+    on_drop: OnDrop,
+}
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        if self.on_drop == OnDrop::Abandon {
+            self.link.abandon(self.ticket);
+        }
+    }
+}
+
+impl fmt::Debug for Client {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Client").field("patience", &self.patience).finish_non_exhaustive()
+    }
+}
+
+impl ClientBuilder {
+    fn new(resolver: Result<Arc<dyn Resolver>, Error>) -> Self {
+        Self { resolver, application: None, patience: DEFAULT_PATIENCE }
+    }
+
+    /// What operators see as this client's name. The default is the program's file name.
+    pub fn application(self, name: impl Into<String>) -> Self {
+        Self { application: Some(name.into()), ..self }
+    }
+
+    /// How long a request waits for its answer, reconnections included. The default is ten seconds.
+    pub fn patience(self, patience: Duration) -> Self {
+        Self { patience, ..self }
+    }
+
+    /// As [`Client::connect`].
+    pub async fn connect(self) -> Result<Client, Error> {
+        let patience = self.patience;
+        let (session, first_attempt) = Session::start(self.settings()?)?;
+        first_attempt.await.map_err(|_| Error::Unreachable("the runtime is shutting down".into()))??;
+        Ok(Client { link: Arc::new(session), patience })
+    }
+
+    /// As [`Client::connect_lazy`].
+    pub fn connect_lazy(self) -> Result<Client, Error> {
+        let patience = self.patience;
+        Ok(Client { link: Arc::new(Session::start(self.settings()?)?.0), patience })
+    }
+
+    fn settings(self) -> Result<Settings, Error> {
+        if self.patience.is_zero() {
+            return Err(Error::Usage("a client's patience must be more than zero".into()));
+        }
+        let program = || Some(std::env::current_exe().ok()?.file_stem()?.to_string_lossy().into_owned());
+        let application = self.application.or_else(program).unwrap_or_default();
+        Ok(Settings { resolver: self.resolver?, application, patience: self.patience })
+    }
+}
