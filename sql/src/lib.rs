@@ -1,1 +1,15 @@
-//! Turns SQL text and table descriptions into Tutti's capture and undo plans.
+//! Turns SQL text and table descriptions into Tutti's capture and undo plans. Nothing here does I/O.
+//!
+//! - [`text`] reads a statement as tokens, classifies it, and splices it. It never prints a syntax tree,
+//!   since that changes the meaning of valid SQL.
+//! - [`rows`] describes tables and changed rows, and derives lock keys and undo records from them.
+//! - [`postgres`], [`mysql`] and [`sqlite`] hold each database's plans, and the DDL of Tutti's tables.
+
+pub mod mysql;
+pub mod postgres;
+mod refusal;
+pub mod rows;
+pub mod sqlite;
+pub mod text;
+
+pub use refusal::Refusal;

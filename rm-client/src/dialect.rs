@@ -1,0 +1,298 @@
+//! What the engine asks of a database: its catalogue, its value encoding and its plans.
+
+use std::{sync::Arc, time::Duration};
+
+use futures_util::{TryStreamExt, future::BoxFuture, stream::BoxStream};
+use sqlx::{Database, Describe, Either, Execute, SqlSafeStr, SqlStr, error::BoxDynError};
+use tutti_sql::{
+    Refusal,
+    rows::{Changes, Image, Obstacle, Restoration, Table, TableName, Value},
+    text::{Statement, Syntax},
+};
+use uuid::Uuid;
+
+/// A database that an [`AtPool`](crate::AtPool) can wrap: `Postgres`, `MySql` or `Sqlite`.
+pub trait AtDatabase: Dialect {}
+
+impl<DB: Dialect> AtDatabase for DB {}
+
+/// One item of a statement's output.
+pub type Output<DB> = Either<<DB as Database>::QueryResult, <DB as Database>::Row>;
+
+/// Text with its arguments, as sqlx runs it.
+pub struct Query<DB: Database> {
+    pub sql: SqlStr,
+    /// `None` sends the text unprepared.
+    pub arguments: Option<DB::Arguments>,
+    /// Keep the prepared statement on the connection.
+    pub persistent: bool,
+}
+
+impl<DB: Driver> Query<DB> {
+    /// Unprepared text.
+    pub fn raw(sql: impl SqlSafeStr) -> Self {
+        Self { sql: sql.into_sql_str(), arguments: None, persistent: false }
+    }
+
+    /// Other text with the same arguments.
+    pub fn rewritten(&self, sql: impl SqlSafeStr) -> Self {
+        let arguments = self.arguments.as_ref().map(DB::clone_arguments);
+        Self { sql: sql.into_sql_str(), arguments, persistent: self.persistent }
+    }
+
+    /// Runs it to the end.
+    pub async fn run(self, conn: &mut DB::Connection) -> sqlx::Result<Vec<Output<DB>>> {
+        DB::fetch_many(conn, self).try_collect().await
+    }
+}
+
+impl<DB: Database> Execute<'_, DB> for Query<DB> {
+    fn sql(self) -> SqlStr {
+        self.sql
+    }
+
+    fn statement(&self) -> Option<&DB::Statement> {
+        None
+    }
+
+    fn take_arguments(&mut self) -> Result<Option<DB::Arguments>, BoxDynError> {
+        Ok(self.arguments.take())
+    }
+
+    fn persistent(&self) -> bool {
+        self.persistent
+    }
+}
+
+/// What every sqlx driver can do, without the bounds that would otherwise spread to users' generic code.
+pub trait Driver: Database<Arguments: Sync> {
+    fn clone_arguments(arguments: &Self::Arguments) -> Self::Arguments;
+    fn fetch_many(
+        conn: &mut Self::Connection,
+        query: Query<Self>,
+    ) -> BoxStream<'_, sqlx::Result<Output<Self>>>;
+    fn fetch_optional(
+        conn: &mut Self::Connection,
+        query: Query<Self>,
+    ) -> BoxFuture<'_, sqlx::Result<Option<Self::Row>>>;
+    fn prepare_with<'c>(
+        conn: &'c mut Self::Connection,
+        sql: SqlStr,
+        parameters: &'c [Self::TypeInfo],
+    ) -> BoxFuture<'c, sqlx::Result<Self::Statement>>;
+    fn describe(conn: &mut Self::Connection, sql: SqlStr) -> BoxFuture<'_, sqlx::Result<Describe<Self>>>;
+}
+
+impl<DB> Driver for DB
+where
+    DB: Database<Arguments: Clone + Sync>,
+    for<'c> &'c mut DB::Connection: sqlx::Executor<'c, Database = DB>,
+{
+    fn clone_arguments(arguments: &Self::Arguments) -> Self::Arguments {
+        arguments.clone()
+    }
+
+    fn fetch_many(
+        conn: &mut Self::Connection,
+        query: Query<Self>,
+    ) -> BoxStream<'_, sqlx::Result<Output<Self>>> {
+        sqlx::Executor::fetch_many(conn, query)
+    }
+
+    fn fetch_optional(
+        conn: &mut Self::Connection,
+        query: Query<Self>,
+    ) -> BoxFuture<'_, sqlx::Result<Option<Self::Row>>> {
+        sqlx::Executor::fetch_optional(conn, query)
+    }
+
+    fn prepare_with<'c>(
+        conn: &'c mut Self::Connection,
+        sql: SqlStr,
+        parameters: &'c [Self::TypeInfo],
+    ) -> BoxFuture<'c, sqlx::Result<Self::Statement>> {
+        sqlx::Executor::prepare_with(conn, sql, parameters)
+    }
+
+    fn describe(conn: &mut Self::Connection, sql: SqlStr) -> BoxFuture<'_, sqlx::Result<Describe<Self>>> {
+        sqlx::Executor::describe(conn, sql)
+    }
+}
+
+/// Why a dialect's work stopped.
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// The database or the driver failed.
+    #[error(transparent)]
+    Sql(#[from] sqlx::Error),
+    /// The statement cannot be undone exactly.
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    /// The schema is not what the catalogue says. The engine starts an empty catalogue and tries again.
+    #[error("the schema changed")]
+    Stale,
+    /// An undo needs a person.
+    #[error(transparent)]
+    Stuck(#[from] Obstacle),
+}
+
+/// What a dialect's work gives.
+pub type Fallible<T> = Result<T, Failure>;
+
+/// What is learnt when a pool is wrapped.
+pub struct Opened<DB: Dialect> {
+    pub server: DB::Server,
+    /// The database's identity: its name, a `/`, and the UUID stored in it.
+    pub resource: String,
+    pub syntax: Syntax,
+}
+
+/// A connection, with what is known of its database.
+pub struct Session<'a, DB: Dialect> {
+    pub conn: &'a mut DB::Connection,
+    pub server: &'a DB::Server,
+    pub catalog: &'a DB::Catalog,
+    /// The local transaction is the engine's own, made for this statement and run again whole after
+    /// [`Failure::Stale`]; so there is no need for a savepoint.
+    pub autocommit: bool,
+    /// Set it once the database holds changes of this statement, and clear it if they are taken back.
+    /// A failure while it is set spoils the local transaction.
+    pub wrote: bool,
+}
+
+/// What a captured statement did.
+pub struct Captured<DB: Database> {
+    /// Exactly what plain sqlx would have given.
+    pub output: Vec<Output<DB>>,
+    /// Every row that it matched or changed, in any table. For a locking read, the rows that it locked.
+    pub changes: Vec<Changes>,
+}
+
+/// A branch's undo record, to be stored in rows numbered from zero. Row zero is the fence.
+pub struct NewUndo<'a> {
+    pub branch: Uuid,
+    pub xid: &'a str,
+    /// The record's bytes, in pieces that fit any server's packet limit.
+    pub chunks: Vec<&'a [u8]>,
+    /// From now on, the server should end the local transaction if it stays idle for this long.
+    pub idle_limit: Duration,
+}
+
+/// A branch's undo rows, as read back.
+pub struct StoredUndo {
+    pub format: i32,
+    /// It has been undone already.
+    pub done: bool,
+    /// The chunks, joined.
+    pub bytes: Vec<u8>,
+}
+
+/// One database's part of AT mode.
+pub trait Dialect: Driver {
+    /// Facts that hold for the life of a pool, such as the server's version.
+    type Server: Send + Sync + 'static;
+    /// What has been read of the schema so far. It fills as it is used, and is dropped when stale.
+    type Catalog: Default + Send + Sync + 'static;
+    /// How to capture one statement. It is kept as long as its catalogue.
+    type Plan: Send + Sync + 'static;
+
+    /// The statements that create Tutti's tables. They may be run again.
+    const DDL: &'static [&'static str];
+    /// Starts a local transaction that may write.
+    const BEGIN: &'static str = "BEGIN";
+    /// Several statements in one text succeed or fail together.
+    const ATOMIC_TEXT: bool = false;
+    /// A connection is usable after a future that was using it is dropped.
+    const CANCEL_SAFE: bool = true;
+    /// Foreign keys are enforced during an undo. If not, the engine checks that restored rows have parents.
+    const UNDO_CHECKS_PARENTS: bool = false;
+    /// How many connections phase two can usefully keep busy.
+    const UNDO_CONNECTIONS: usize = 8;
+
+    /// Checks that the server is fit, and finds Tutti's tables, creating them if they are missing and
+    /// `create` allows it. Many processes may do so at once.
+    fn open(conn: &mut Self::Connection, create: bool)
+    -> impl Future<Output = Fallible<Opened<Self>>> + Send;
+
+    /// Plans any statement but transaction control; `None` runs it as it is. It changes nothing, and may
+    /// be called inside or outside a local transaction. New text on known tables should cost no round trip.
+    fn plan(
+        session: &mut Session<'_, Self>,
+        statement: &Statement,
+    ) -> impl Future<Output = Fallible<Option<Self::Plan>>> + Send;
+
+    /// Runs a planned statement inside a local transaction. `query` holds the statement's own text.
+    fn capture(
+        session: &mut Session<'_, Self>,
+        plan: &Self::Plan,
+        query: &Query<Self>,
+    ) -> impl Future<Output = Fallible<Captured<Self>>> + Send;
+
+    /// Whether the failed statement left no change, and its local transaction is still open. One that the
+    /// server holds in a failed state counts as open.
+    fn survives(error: &sqlx::Error) -> bool;
+
+    /// Describes a table, if it exists.
+    fn table(
+        session: &mut Session<'_, Self>,
+        name: &TableName,
+    ) -> impl Future<Output = Fallible<Option<Arc<Table>>>> + Send;
+
+    /// Reads the latest version of each row whose `columns` equal one of `values`, once, and locks it against
+    /// change and against new references. There may be any number of values; they hold no NULL.
+    fn fetch(
+        session: &mut Session<'_, Self>,
+        table: &Table,
+        columns: &[usize],
+        values: &[Vec<Value>],
+    ) -> impl Future<Output = Fallible<Vec<Image>>> + Send;
+
+    /// Writes a branch's undo rows in its local transaction.
+    fn store_undo(
+        session: &mut Session<'_, Self>,
+        undo: NewUndo<'_>,
+    ) -> impl Future<Output = sqlx::Result<()>> + Send;
+
+    /// Readies a new connection of phase two's own, which no user code will see.
+    fn adopt(
+        conn: &mut Self::Connection,
+        server: &Self::Server,
+    ) -> impl Future<Output = sqlx::Result<()>> + Send;
+
+    /// Starts a phase-two transaction. Its lock waits end in an error within a few seconds.
+    fn undo_begin(server: &Self::Server) -> SqlStr;
+
+    /// Waits until the branch's local transaction has ended, then locks and reads its undo rows. If there
+    /// are none, the engine rolls back whatever this wrote.
+    fn load_undo(
+        session: &mut Session<'_, Self>,
+        branch: Uuid,
+    ) -> impl Future<Output = sqlx::Result<Option<StoredUndo>>> + Send;
+
+    /// Undoes one statement. The rows are locked, and nobody else has changed or referred to them.
+    fn restore(
+        session: &mut Session<'_, Self>,
+        step: &[Restoration],
+    ) -> impl Future<Output = Fallible<()>> + Send;
+
+    /// Marks a branch as undone, in the same local transaction.
+    fn mark_undone(
+        session: &mut Session<'_, Self>,
+        branch: Uuid,
+    ) -> impl Future<Output = sqlx::Result<()>> + Send;
+
+    /// Durably deletes the undo rows of up to a thousand finished branches, outside any transaction and
+    /// without waiting for other branches.
+    fn forget(
+        session: &mut Session<'_, Self>,
+        branches: &[Uuid],
+    ) -> impl Future<Output = sqlx::Result<()>> + Send;
+
+    /// Whether repeating an undo that met this error is pointless, as after a broken constraint.
+    fn is_permanent(error: &dyn sqlx::error::DatabaseError) -> bool;
+
+    /// A value of an image, for a person to read.
+    fn show(value: &[u8], limit: usize) -> String {
+        tutti_sql::rows::show(value, limit)
+    }
+}

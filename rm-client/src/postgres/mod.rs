@@ -1,0 +1,1 @@
+//! AT mode on PostgreSQL.

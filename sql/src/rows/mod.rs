@@ -1,0 +1,13 @@
+//! Tables and their changed rows, the same for every database.
+
+mod change;
+mod locks;
+mod record;
+mod table;
+mod undo;
+
+pub use change::{Change, Changes, Image, Value, pick, show};
+pub use locks::{LockSpace, Locks};
+pub use record::{BadRecord, RecordedStep, RecordedTable, UNDO_FORMAT, UndoRecord};
+pub use table::{Action, Column, Event, ForeignKey, Key, Referrer, Role, Table, TableName};
+pub use undo::{ColumnConflict, Conflict, Obstacle, Restoration, TableUndo};

@@ -1,0 +1,266 @@
+//! Compares recorded changes with the rows as they are now, and works out what to write.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{
+    Change, Image, RecordedTable, Role, Table, Value,
+    locks::lock_key,
+    pick,
+    record::{Cell, RecordedRow},
+};
+
+/// The most conflicting rows that one undo reports.
+const MAX_CONFLICTS: usize = 100;
+
+/// Why an undo must stop and wait for a person.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}")]
+pub struct Obstacle {
+    /// What is in the way. Holds no row value.
+    pub cause: String,
+    /// The first of the rows concerned.
+    pub conflicts: Vec<Conflict>,
+}
+
+impl Obstacle {
+    /// An obstacle that concerns no particular row.
+    pub fn new(cause: impl Into<String>) -> Self {
+        Self { cause: cause.into(), conflicts: Vec::new() }
+    }
+
+    /// An obstacle made of `conflicts`, if there are any.
+    pub fn check(conflicts: impl IntoIterator<Item = Conflict>) -> Result<(), Self> {
+        let conflicts: Vec<_> = conflicts.into_iter().take(MAX_CONFLICTS).collect();
+        match conflicts.first() {
+            Some(first) => {
+                Err(Self { cause: format!("a row of {} {}", first.table, first.problem), conflicts })
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+/// A row that is not as the branch left it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Conflict {
+    /// Its table.
+    pub table: String,
+    /// Its identity, for a person to read.
+    pub key: String,
+    /// What was found, completing "a row of the table …".
+    pub problem: &'static str,
+    /// The columns concerned.
+    pub columns: Vec<ColumnConflict>,
+}
+
+impl Conflict {
+    /// A conflict over a whole row.
+    pub fn over(table: &Table, image: &Image, problem: &'static str) -> Self {
+        let key = lock_key(image, &table.identity.columns);
+        Self { table: table.name.to_string(), key, problem, columns: Vec::new() }
+    }
+}
+
+/// One column of a [`Conflict`].
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct ColumnConflict {
+    /// Its name.
+    pub column: String,
+    /// Its value before the branch.
+    pub before: Value,
+    /// What the branch wrote.
+    pub written: Value,
+    /// What it holds now.
+    pub now: Value,
+}
+
+/// The writes that undo one statement in one table.
+#[derive(Debug, Clone)]
+pub struct Restoration {
+    /// The table as it is now.
+    pub table: Arc<Table>,
+    /// The columns to name when inserting a row. Any other was added since, and takes its default.
+    pub insert_columns: Vec<usize>,
+    /// Newest first. `before` is the whole row as it is now, and `after` is the whole row as it must
+    /// become, though without probes, and with nothing new in its generated columns.
+    pub rows: Vec<Change>,
+}
+
+impl Restoration {
+    /// The identities of the rows that must exist afterwards.
+    pub fn restored_keys(&self) -> Vec<Vec<Value>> {
+        self.restored().map(|image| pick(image, &self.table.identity.columns)).collect()
+    }
+
+    fn restored(&self) -> impl Iterator<Item = &Image> {
+        self.rows.iter().filter_map(|row| row.after.as_ref())
+    }
+
+    /// Checks the rows read back by [`restored_keys`](Self::restored_keys).
+    pub fn verify(&self, found: &[Image]) -> Result<(), Obstacle> {
+        let table = &self.table;
+        let found = by_identity(table, found);
+        let data: Vec<_> =
+            self.insert_columns.iter().copied().filter(|&at| table.columns[at].role == Role::Data).collect();
+        let wrong = self.restored().filter(|wanted| {
+            let found = found.get(&pick(wanted, &table.identity.columns));
+            found.is_none_or(|found| data.iter().any(|&at| found[at] != wanted[at]))
+        });
+        Obstacle::check(wrong.map(|image| Conflict::over(table, image, "does not take its old values back")))
+    }
+}
+
+/// A recorded change, matched column by column with its table as that is now.
+#[derive(Debug)]
+pub struct TableUndo<'a> {
+    recorded: &'a RecordedTable,
+    table: Arc<Table>,
+    /// For each recorded column, its position now; `None` if it was dropped.
+    positions: Vec<Option<usize>>,
+}
+
+impl<'a> TableUndo<'a> {
+    /// Fails if the schema has changed so that the record's meaning is in doubt.
+    pub fn new(recorded: &'a RecordedTable, table: Arc<Table>) -> Result<Self, Obstacle> {
+        let changed =
+            |what: String| Obstacle::new(format!("{what} of {} changed after the write", table.name));
+        let is_new = |name: &str| recorded.columns.iter().all(|column| column.name != name);
+        let positions: Vec<_> = (recorded.columns.iter())
+            .map(|old| {
+                let renamed = |new: &super::Column| old.id != 0 && new.id == old.id && is_new(&new.name);
+                table.column(&old.name).or_else(|| table.columns.iter().position(renamed))
+            })
+            .collect();
+        let has_new_columns = positions.iter().flatten().count() < table.columns.len();
+        let used: HashSet<_> =
+            recorded.rows.iter().flat_map(|row| &row.cells).map(|cell| cell.column).collect();
+        for (at, old) in recorded.columns.iter().enumerate().filter(|(at, _)| used.contains(&(*at as u32))) {
+            match positions[at] {
+                Some(now) if table.columns[now].encoding != old.encoding => {
+                    return Err(changed(format!("the type of column {}", old.name)));
+                }
+                // With nothing to follow it by, it may have been renamed rather than dropped.
+                None if old.id == 0 && has_new_columns => {
+                    return Err(changed(format!("column {}", old.name)));
+                }
+                _ => {}
+            }
+        }
+        let identity = recorded.identity.iter().map(|&at| positions[at as usize]);
+        if !identity.eq(table.identity.columns.iter().copied().map(Some)) {
+            return Err(changed("the primary key".to_owned()));
+        }
+        Ok(Self { recorded, table, positions })
+    }
+
+    /// The table as it is now.
+    pub fn table(&self) -> &Arc<Table> {
+        &self.table
+    }
+
+    /// The identities that the statement left or vacated: the rows to read for [`plan`](Self::plan).
+    pub fn keys(&self) -> Vec<Vec<Value>> {
+        let mut seen = HashSet::default();
+        let both = self.recorded.rows.iter().flat_map(|row| [self.key_after(row), self.key_before(row)]);
+        both.flatten().filter(|key| seen.insert(key.clone())).collect()
+    }
+
+    /// The identities of the rows that the statement inserted, or in which it changed one of `columns`.
+    pub fn keys_written(&self, columns: &[usize]) -> impl Iterator<Item = Vec<Value>> {
+        let writes = move |row: &&RecordedRow| {
+            row.inserted
+                || self.cells(row).any(|(at, cell)| columns.contains(&at) && cell.before != cell.after)
+        };
+        self.recorded.rows.iter().filter(writes).filter_map(|row| self.key_after(row))
+    }
+
+    fn key_before(&self, row: &RecordedRow) -> Option<Vec<Value>> {
+        (!row.inserted).then(|| self.key(row, |cell| &cell.before))
+    }
+
+    fn key_after(&self, row: &RecordedRow) -> Option<Vec<Value>> {
+        (!row.deleted).then(|| self.key(row, |cell| &cell.after))
+    }
+
+    fn key(&self, row: &RecordedRow, side: fn(&Cell) -> &Value) -> Vec<Value> {
+        let value = |&column: &u32| side(row.cells.iter().find(|cell| cell.column == column)?).clone();
+        self.recorded.identity.iter().map(value).collect()
+    }
+
+    fn cells<'r>(&self, row: &'r RecordedRow) -> impl Iterator<Item = (usize, &'r Cell)> {
+        row.cells.iter().filter_map(|cell| Some((self.positions[cell.column as usize]?, cell)))
+    }
+
+    /// Decides what to write, given the rows that [`keys`](Self::keys) name now.
+    pub fn plan(&self, current: &[Image]) -> Result<Restoration, Obstacle> {
+        let mut current = by_identity(&self.table, current);
+        let newest_first = self.recorded.rows.iter().rev();
+        let rows: Vec<_> =
+            newest_first.map(|row| (row, self.key_after(row).and_then(|key| current.remove(&key)))).collect();
+        // What is left in `current` was not written by the statement, yet has an identity that it vacated.
+        let in_the_way = |row| self.key_before(row).and_then(|key| current.get(&key).copied());
+        Obstacle::check(rows.iter().filter_map(|&(row, now)| match (now, in_the_way(row)) {
+            (None, _) if !row.deleted => Some(self.conflict(row, None, "was deleted by somebody else")),
+            (_, Some(other)) => Some(self.conflict(row, Some(other), "was inserted by somebody else")),
+            (Some(now), None)
+                if self.cells(row).any(|(at, cell)| self.is_data(at) && now[at] != cell.after) =>
+            {
+                Some(self.conflict(row, Some(now), "was changed by somebody else"))
+            }
+            _ => None,
+        }))?;
+        let rows = rows.into_iter().map(|(row, now)| Change {
+            before: now.cloned(),
+            after: (!row.inserted).then(|| self.restored(row, now)),
+        });
+        Ok(Restoration {
+            table: self.table.clone(),
+            insert_columns: self
+                .table
+                .stored_columns()
+                .filter(|&at| self.positions.contains(&Some(at)))
+                .collect(),
+            rows: rows
+                .filter(|row| {
+                    row.images().count() == 1 || (0..self.table.columns.len()).any(|at| row.alters(&[at]))
+                })
+                .collect(),
+        })
+    }
+
+    fn is_data(&self, at: usize) -> bool {
+        self.table.columns[at].role == Role::Data
+    }
+
+    fn restored(&self, row: &RecordedRow, now: Option<&Image>) -> Image {
+        let width = self.table.columns.len();
+        let mut image = now.map_or_else(|| vec![None; width], |now| now[..width].to_vec());
+        // A stamp that has moved on since belongs to a later change, and stays.
+        for (at, cell) in self.cells(row).filter(|(at, cell)| now.is_none_or(|now| now[*at] == cell.after)) {
+            image[at] = cell.before.clone();
+        }
+        image
+    }
+
+    fn conflict(&self, row: &RecordedRow, now: Option<&Image>, problem: &'static str) -> Conflict {
+        let column = |(at, cell): (usize, &Cell)| ColumnConflict {
+            column: self.table.columns[at].name.clone(),
+            before: cell.before.clone(),
+            written: cell.after.clone(),
+            now: now.and_then(|now| now[at].clone()),
+        };
+        let key = self.key_after(row).or_else(|| self.key_before(row)).unwrap_or_default();
+        Conflict {
+            table: self.table.name.to_string(),
+            key: lock_key(&key, &Vec::from_iter(0..key.len())),
+            problem,
+            columns: self.cells(row).map(column).collect(),
+        }
+    }
+}
+
+fn by_identity<'i>(table: &Table, images: &'i [Image]) -> HashMap<Vec<Value>, &'i Image> {
+    images.iter().map(|image| (pick(image, &table.identity.columns), image)).collect()
+}

@@ -1,0 +1,15 @@
+//! SQL as text: tokens, statements, clauses and edits.
+
+mod outline;
+mod routine;
+mod splice;
+mod statement;
+mod syntax;
+mod tokens;
+
+pub use outline::{Clauses, Cte, Name, TableRef};
+pub use routine::Routine;
+pub use splice::Splice;
+pub use statement::{Control, Kind, Statement};
+pub use syntax::{Flavor, Syntax};
+pub use tokens::{MAX_SQL_BYTES, Span, TokenKind, Tokens};
