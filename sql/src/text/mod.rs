@@ -2,6 +2,7 @@
 
 mod outline;
 mod routine;
+mod select;
 mod splice;
 mod statement;
 mod syntax;
@@ -9,6 +10,7 @@ mod tokens;
 
 pub use outline::{Clauses, Cte, Name, TableRef};
 pub use routine::Routine;
+pub use select::{RowLock, Select, Source};
 pub use splice::Splice;
 pub use statement::{Control, Kind, Statement};
 pub use syntax::{Flavor, Syntax};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::{Span, TokenKind, Tokens};
+use super::{Span, Tokens};
 
 /// A name with its qualifiers, outermost first, each as [`Tokens::ident`] gives it.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -69,7 +69,7 @@ impl Clauses {
 }
 
 /// Words that may follow a table's name, and so are not its alias.
-const AFTER_TABLE: &[&str] = &[
+pub(super) const AFTER_TABLE: &[&str] = &[
     "CROSS",
     "DEFAULT",
     "EXCEPT",
@@ -136,11 +136,7 @@ impl Tokens {
         if self.is(next, "PARTITION (") {
             next = self.skip(next + 1);
         }
-        let is_name = matches!(self.kind(next), Some(TokenKind::Word | TokenKind::Quoted));
-        let (handle, end) = match self.past(next, "AS") {
-            alias if alias > next || (is_name && !self.is_any(next, AFTER_TABLE)) => (alias, alias + 1),
-            _ => (after_name - 1, next),
-        };
+        let (handle, end) = self.alias(next).map_or((after_name - 1, next), |alias| (alias, alias + 1));
         Some(TableRef { name, span: at..after_name, handle, end })
     }
 
