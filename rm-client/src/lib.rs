@@ -1,11 +1,36 @@
-//! Tutti's resource manager.
-#![allow(dead_code)]
+//! Tutti's resource manager: sqlx pools that take part in global transactions.
+//!
+//! Wrap a pool in an [`AtPool`] and use it as before. Inside a global transaction, each write is stored
+//! with what is needed to undo it exactly, or else it is refused. Turn on the `postgres`, `mysql` (also for
+//! MariaDB) or `sqlite` feature.
+
+// With no database there is nothing to call the parts that dialects share.
+#![cfg_attr(not(all(feature = "postgres", feature = "mysql")), allow(dead_code))]
+
+mod branch;
+mod cache;
+#[cfg(any(feature = "postgres", feature = "mysql"))]
 mod cascade;
+mod connection;
 mod dialect;
+mod error;
+mod locks;
 #[cfg(feature = "mysql")]
 mod mysql;
+mod options;
+mod phase_two;
+mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod resource;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod transaction;
+
+pub use connection::AtConnection;
 pub use dialect::AtDatabase;
+pub use error::Error;
+pub use options::AtOptions;
+pub use pool::AtPool;
+pub use transaction::AtTransaction;
+pub use tutti_sql::Refusal;

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::Table;
+use super::{Event, Table};
 
 /// One value in its dialect's lossless encoding; `None` is NULL. Equal bytes mean an unchanged value.
 pub type Value = Option<Bytes>;
@@ -32,6 +32,15 @@ impl Change {
         match (&self.before, &self.after) {
             (Some(before), Some(after)) => positions.iter().any(|&at| before[at] != after[at]),
             (before, after) => before != after,
+        }
+    }
+
+    /// What happened to the row.
+    pub fn event(&self) -> Event {
+        match (&self.before, &self.after) {
+            (None, _) => Event::Insert,
+            (_, None) => Event::Delete,
+            _ => Event::Update,
         }
     }
 

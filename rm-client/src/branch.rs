@@ -1,0 +1,73 @@
+//! Phase one's end: store the undo record, register the branch, commit locally, report.
+
+use std::{sync::Arc, time::Duration};
+
+use tutti_proto::v1;
+use tutti_sql::rows::UndoRecord;
+use tutti_tm::Context;
+use uuid::Uuid;
+
+use crate::{
+    Error,
+    connection::Held,
+    dialect::{Dialect, NewUndo},
+    locks::{Claim, Turn, millis},
+    resource::Resource,
+};
+
+/// Well under the smallest default packet limit of any server.
+const CHUNK_BYTES: usize = 1 << 20;
+
+/// How long a registration may take, beyond its lock wait, before the server may free the fence.
+const REGISTRATION_ALLOWANCE: Duration = Duration::from_secs(20);
+
+/// A local transaction that is ready to become a branch.
+pub(crate) struct Branch<DB: Dialect> {
+    pub resource: Arc<Resource<DB>>,
+    pub context: Context,
+    pub record: UndoRecord,
+    pub locks: Vec<v1::LockSet>,
+    pub turn: Turn,
+}
+
+impl<DB: Dialect> Branch<DB> {
+    /// Commits `held`'s transaction as this branch; after an error it is still open. Run it in a task of
+    /// its own, so that cancellation cannot come between the registration and the commit.
+    pub async fn commit(self, held: &mut Held<DB>) -> sqlx::Result<()> {
+        let Self { resource, context, record, locks, turn } = self;
+        // Ordered by time, so that the undo table's index grows at one end.
+        let id = Uuid::now_v7();
+        let xid = context.xid().as_str();
+
+        let bytes = record.to_bytes();
+        drop(record);
+        let chunks = if bytes.is_empty() { vec![&bytes[..]] } else { bytes.chunks(CHUNK_BYTES).collect() };
+        let undo = NewUndo { branch: id, xid, chunks, idle_limit: turn.wait + REGISTRATION_ALLOWANCE };
+        DB::store_undo(&mut resource.session(held, &resource.schema()), undo).await?;
+
+        context.ensure_open().map_err(Error::from)?;
+        context.note_branch();
+        let registration = resource.client.register(v1::RegisterRequest {
+            xid: xid.to_owned(),
+            branch_id: id.into(),
+            resource: resource.id.clone(),
+            mode: v1::Mode::At.into(),
+            locks,
+            wait_ms: millis(turn.wait),
+            reservation: Claim::hand_over(turn.reservation),
+        });
+        let result = match registration.await {
+            // A deferred constraint can make the commit wait for a row lock.
+            Ok(()) => resource.watched(Some(&context), held.commit()).await,
+            Err(refusal @ tutti_tm::Error::Refused(_)) => return Err(Error::from(refusal).into()),
+            Err(unknown) => Err(Error::from(unknown).into()),
+        };
+        if result.is_err() {
+            context.doom_now("a branch may have been registered, and its local commit was not confirmed");
+        }
+        let report =
+            v1::ReportRequest { xid: xid.to_owned(), branch_id: id.into(), committed: result.is_ok() };
+        resource.client.report(report);
+        result
+    }
+}

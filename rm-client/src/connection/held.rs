@@ -1,0 +1,81 @@
+//! A pooled connection that never goes back to the pool inside a transaction.
+
+use std::ops::{Deref, DerefMut};
+
+use sqlx::{SqlStr, pool::PoolConnection};
+use sqlx_core::transaction::TransactionManager;
+
+use crate::dialect::Dialect;
+
+pub(crate) struct Held<DB: Dialect> {
+    conn: PoolConnection<DB>,
+    /// Something that changes the transaction has started and not finished. If anybody else sees this,
+    /// its future was dropped.
+    pub busy: bool,
+}
+
+impl<DB: Dialect> Held<DB> {
+    pub fn new(conn: PoolConnection<DB>) -> Self {
+        Self { conn, busy: false }
+    }
+
+    pub async fn begin(&mut self, statement: SqlStr) -> sqlx::Result<()> {
+        self.busy = true;
+        let result = DB::TransactionManager::begin(&mut self.conn, Some(statement)).await;
+        self.busy = false;
+        result
+    }
+
+    pub async fn commit(&mut self) -> sqlx::Result<()> {
+        self.busy = true;
+        let result = DB::TransactionManager::commit(&mut self.conn).await;
+        self.busy = false;
+        result
+    }
+
+    /// Ends the transaction. A connection that fails to is in an unknown state, so it counts as busy.
+    pub async fn rollback(&mut self) -> sqlx::Result<()> {
+        self.busy = true;
+        DB::TransactionManager::rollback(&mut self.conn).await.inspect_err(|_| self.conn.close_on_drop())?;
+        self.busy = false;
+        Ok(())
+    }
+
+    /// Queues a rollback, to be sent before anything else.
+    pub fn start_rollback(&mut self) {
+        if self.in_transaction() {
+            DB::TransactionManager::start_rollback(&mut self.conn);
+        }
+    }
+
+    fn in_transaction(&self) -> bool {
+        DB::TransactionManager::get_transaction_depth(&self.conn) > 0
+    }
+}
+
+impl<DB: Dialect> Drop for Held<DB> {
+    fn drop(&mut self) {
+        if self.busy && !DB::CANCEL_SAFE {
+            self.conn.close_on_drop();
+        } else if self.busy {
+            // Even if no transaction shows yet: a `BEGIN` may be on its way.
+            DB::TransactionManager::start_rollback(&mut self.conn);
+        } else {
+            self.start_rollback();
+        }
+    }
+}
+
+impl<DB: Dialect> Deref for Held<DB> {
+    type Target = DB::Connection;
+
+    fn deref(&self) -> &DB::Connection {
+        &self.conn
+    }
+}
+
+impl<DB: Dialect> DerefMut for Held<DB> {
+    fn deref_mut(&mut self) -> &mut DB::Connection {
+        &mut self.conn
+    }
+}

@@ -1,0 +1,110 @@
+//! Undoes one branch in one local transaction, or nothing of it.
+
+use std::sync::Arc;
+
+use sqlx_core::transaction::TransactionManager;
+use tutti_proto::v1::{Action, Verdict};
+use tutti_sql::rows::{Obstacle, Restoration, Table, TableName, TableUndo, UndoRecord};
+use uuid::Uuid;
+
+use super::references::References;
+use crate::{
+    dialect::{Dialect, Failure, Fallible, Session},
+    resource::{MAX_RELOADS, Resource},
+};
+
+/// Undoes `branch`, or for a probe only waits for its fence. After [`Failure::Sql`], `conn` is of no more use.
+pub(super) async fn carry_out<DB: Dialect>(
+    resource: &Resource<DB>,
+    conn: &mut DB::Connection,
+    branch: Uuid,
+    action: Action,
+) -> Fallible<Verdict> {
+    let mut schema = resource.schema();
+    let mut reloads = 0;
+    loop {
+        DB::TransactionManager::begin(conn, Some(DB::undo_begin(&resource.server))).await?;
+        let outcome = attempt(&mut resource.session(conn, &schema), branch, action).await;
+        if matches!(outcome, Ok(Verdict::Done)) {
+            DB::TransactionManager::commit(conn).await?;
+            return outcome;
+        }
+        let ended = DB::TransactionManager::rollback(conn).await;
+        let again = match &outcome {
+            Err(Failure::Stale) => reloads < MAX_RELOADS,
+            // A person is called only on a fresh look at the schema.
+            Err(Failure::Stuck(_) | Failure::Refused(_)) => reloads == 0,
+            Err(Failure::Sql(sqlx::Error::Database(error))) => {
+                reloads == 0 && DB::is_permanent(error.as_ref())
+            }
+            _ => false,
+        };
+        match (outcome, ended) {
+            (_, Ok(())) if again => {}
+            (outcome @ Err(Failure::Sql(_)), _) => return outcome,
+            (outcome, ended) => return ended.map_err(Failure::from).and(outcome),
+        }
+        schema = resource.renew(&schema);
+        reloads += 1;
+    }
+}
+
+async fn attempt<DB: Dialect>(
+    session: &mut Session<'_, DB>,
+    branch: Uuid,
+    action: Action,
+) -> Fallible<Verdict> {
+    let Some(stored) = DB::load_undo(session, branch).await? else { return Ok(Verdict::Absent) };
+    if action == Action::Rollback && !stored.done {
+        let record = UndoRecord::from_bytes(stored.format, stored.bytes.into());
+        undo(session, &record.map_err(|error| Obstacle::new(error.to_string()))?).await?;
+        DB::mark_undone(session, branch).await?;
+    }
+    Ok(Verdict::Done)
+}
+
+async fn undo<DB: Dialect>(session: &mut Session<'_, DB>, record: &UndoRecord) -> Fallible<()> {
+    let mut steps = Vec::with_capacity(record.steps.len());
+    for step in &record.steps {
+        let mut tables = Vec::with_capacity(step.tables.len());
+        for recorded in &step.tables {
+            tables.push(TableUndo::new(recorded, existing(session, &recorded.name()).await?)?);
+        }
+        steps.push(tables);
+    }
+    let mut references = References::default();
+    for newest in (0..steps.len()).rev() {
+        let mut restorations = Vec::new();
+        for undo in &steps[newest] {
+            let table = undo.table();
+            let restoration =
+                undo.plan(&DB::fetch(session, table, &table.identity.columns, &undo.keys()).await?)?;
+            check_allowed(&restoration)?;
+            references.before_restoring(session, &restoration, &steps[..=newest]).await?;
+            restorations.extend(Some(restoration).filter(|restoration| !restoration.rows.is_empty()));
+        }
+        if !restorations.is_empty() {
+            DB::restore(session, &restorations).await?;
+        }
+        for restoration in restorations.iter().filter(|restoration| restoration.table.has_triggers) {
+            let (table, keys) = (&restoration.table, restoration.restored_keys());
+            if !keys.is_empty() {
+                restoration.verify(&DB::fetch(session, table, &table.identity.columns, &keys).await?)?;
+            }
+        }
+    }
+    references.check(session).await
+}
+
+/// A trigger that was added after the write would make the undo do more than undo.
+fn check_allowed(restoration: &Restoration) -> Fallible<()> {
+    Ok(restoration.rows.iter().try_for_each(|row| restoration.table.allows(row.event()))?)
+}
+
+pub(super) async fn existing<DB: Dialect>(
+    session: &mut Session<'_, DB>,
+    name: &TableName,
+) -> Fallible<Arc<Table>> {
+    let table = DB::table(session, name).await?;
+    Ok(table.ok_or_else(|| Obstacle::new(format!("table {name} was dropped or renamed after the write")))?)
+}
