@@ -95,8 +95,15 @@ impl Effect {
 pub struct Cascade {
     rows: Vec<Watched>,
     by_identity: HashMap<(TableName, Vec<Value>), usize>,
-    /// Links along which a changed key is copied: parent row, child row, and their columns.
-    links: Vec<(usize, usize, Arc<[(usize, usize)]>)>,
+    links: Vec<Link>,
+}
+
+/// Two watched rows, between which a changed key is copied.
+struct Link {
+    parent: usize,
+    child: usize,
+    /// Each of the parent's columns, with the child's.
+    columns: Arc<[(usize, usize)]>,
 }
 
 struct Watched {
@@ -158,7 +165,7 @@ impl Cascade {
                         self.rows[row].reached = true;
                         if copies {
                             let from = parents.get(&pick(&image, &fk.parts)).ok_or_else(|| lost(&child))?;
-                            self.links.push((*from, row, columns.clone()));
+                            self.links.push(Link { parent: *from, child: row, columns: columns.clone() });
                         }
                         found.push(row);
                     }
@@ -248,7 +255,7 @@ impl Cascade {
     fn copy_keys(&self, expected: &mut [Option<Image>]) {
         let mut settled = false;
         while !std::mem::replace(&mut settled, true) {
-            for (parent, child, columns) in &self.links {
+            for Link { parent, child, columns } in &self.links {
                 for &(from, to) in columns.iter() {
                     let Some(value) = expected[*parent].as_ref().map(|image| image[from].clone()) else {
                         continue;

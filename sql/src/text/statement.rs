@@ -61,10 +61,9 @@ impl Statement {
         let alone = |span: Span| {
             let mut splice = Splice::new(&whole);
             if syntax.flavor == Flavor::Sqlite {
-                for index in
-                    bare.partition_point(|&at| at < span.start)..bare.partition_point(|&at| at < span.end)
-                {
-                    splice.replace(bare[index]..bare[index] + 1, format!("?{}", index + 1));
+                let first = bare.partition_point(|&at| at < span.start);
+                for (&at, number) in bare[first..].iter().take_while(|&&at| at < span.end).zip(first + 1..) {
+                    splice.replace(at..at + 1, format!("?{number}"));
                 }
             }
             Self::new(Tokens::read(&splice.render(span), syntax)?)
