@@ -3,6 +3,7 @@
 use sqlx::{
     AssertSqlSafe, Database, IntoArguments, MySql, Postgres, Row, Sqlite, TypeInfo, ValueRef, query::Query,
 };
+use tutti_rm::AtDatabase;
 
 /// A value to bind.
 #[derive(Clone, Copy, Debug)]
@@ -15,8 +16,13 @@ pub enum Arg<'a> {
     Bytes(&'a [u8]),
 }
 
-/// One of sqlx's three drivers.
-pub trait Driver: Database<Arguments: IntoArguments<Self>> {
+/// One of sqlx's three drivers, as an `AtPool` can wrap it.
+pub trait Driver: Values + AtDatabase {}
+
+impl<DB: Values + AtDatabase> Driver for DB {}
+
+/// Binds and reads values.
+pub trait Values: Database<Arguments: IntoArguments<Self>> {
     /// A prepared statement. Every `?` is a placeholder, and becomes `$n` on PostgreSQL.
     fn query(sql: &str, args: &[Arg]) -> Query<'static, Self, Self::Arguments>;
 
@@ -32,7 +38,7 @@ pub trait Driver: Database<Arguments: IntoArguments<Self>> {
 
 macro_rules! driver {
     ($db:ty, $placeholders:expr) => {
-        impl Driver for $db {
+        impl Values for $db {
             fn query(sql: &str, args: &[Arg]) -> Query<'static, Self, Self::Arguments> {
                 args.iter().fold(sqlx::query(AssertSqlSafe($placeholders(sql))), |query, arg| match *arg {
                     Arg::Int(value) => query.bind(value),

@@ -2,13 +2,15 @@
 //!
 //! Everything here panics on failure, since its callers are tests.
 
+mod coordinator;
 mod database;
 mod driver;
 mod snapshot;
 mod stamp;
 mod wait;
 
+pub use coordinator::TestTc;
 pub use database::{Kind, TestDb};
-pub use driver::{Arg, Driver};
+pub use driver::{Arg, Driver, Values};
 pub use snapshot::Snapshot;
 pub use wait::{PATIENCE, eventually, run_test};

@@ -1,6 +1,6 @@
 //! The rig itself: other tests prove little if a snapshot misses a change, or their account may do anything.
 
-use tutti_tests::{Arg, Driver, Kind, TestDb, on_databases, on_every_database};
+use tutti_tests::{Arg, Kind, TestDb, Values, on_databases, on_every_database};
 
 on_every_database!(kind: a_snapshot_sees_the_smallest_change, a_snapshot_ignores_only_what_it_should);
 on_every_database!(arguments_reach_the_database);
@@ -45,7 +45,7 @@ async fn a_snapshot_ignores_only_what_it_should(kind: Kind) {
     assert!(difference.is_some_and(|text| text.starts_with("+1 ") && text.lines().count() == 1));
 }
 
-async fn arguments_reach_the_database<DB: Driver>(db: TestDb)
+async fn arguments_reach_the_database<DB: Values>(db: TestDb)
 where
     for<'c> &'c mut DB::Connection: sqlx::Executor<'c, Database = DB>,
 {
