@@ -1,3 +1,4 @@
 //! Whole-system tests: a real coordinator, real databases, real sockets. `tests/run` runs them all.
 
 mod rig;
+mod tm;

@@ -237,3 +237,39 @@ impl ClientBuilder {
         Ok(Settings { resolver: self.resolver?, application, patience: self.patience })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use futures_util::future::BoxFuture;
+
+    use super::*;
+
+    struct Nowhere;
+
+    impl Resolver for Nowhere {
+        fn resolve(&self) -> BoxFuture<'_, Result<Vec<String>, crate::BoxError>> {
+            Box::pin(async { Ok(Vec::new()) })
+        }
+    }
+
+    fn client(patience: Duration) -> Result<Client, Error> {
+        Client::with_resolver(Nowhere).patience(patience).connect_lazy()
+    }
+
+    #[tokio::test]
+    async fn a_scoped_default_hides_the_process_default() {
+        assert!(Client::find_default().unwrap_err().to_string().contains("set_default"));
+        let [process, scoped] = [1, 2].map(|seconds| client(Duration::from_secs(seconds)).unwrap());
+        process.set_default();
+        let found = async || Client::find_default().unwrap().patience;
+        assert_eq!((found().await, scoped.as_default(found()).await), (process.patience, scoped.patience));
+    }
+
+    #[test]
+    fn a_missing_runtime_is_named() {
+        assert!(client(DEFAULT_PATIENCE).unwrap_err().to_string().contains("inside a Tokio runtime"));
+        let runtime = || tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        let orphan = runtime().block_on(async { client(DEFAULT_PATIENCE).unwrap() });
+        assert!(runtime().block_on(orphan.begin("t")).unwrap_err().to_string().contains("has shut down"));
+    }
+}

@@ -1,6 +1,11 @@
 //! The background task: connects, delivers what arrives, and connects again.
 
-use std::{sync::Arc, task::Poll, time::Duration};
+use std::{
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::Arc,
+    task::Poll,
+    time::Duration,
+};
 
 use futures_util::{Stream, StreamExt, stream};
 use http::uri::PathAndQuery;
@@ -229,7 +234,8 @@ impl Driver {
                 self.shared.resources.lock().get(&name).and_then(|all| fastrand::choice(all).cloned());
             let results = Results::new(self.shared.clone());
             match server {
-                Some(server) => server.carry_out(batch, results),
+                // A resource's bug must not end the whole client. Its orders come again.
+                Some(server) => drop(catch_unwind(AssertUnwindSafe(|| server.carry_out(batch, results)))),
                 None => batch.into_iter().for_each(|order| results.send(not_served(order))),
             }
         }
