@@ -56,13 +56,16 @@ pub type BoxError = Box<dyn std::error::Error + Send + Sync>;
 /// ```
 /// #[tutti_tm::global_transactional(map_err = std::io::Error::other)]
 /// async fn pay() -> std::io::Result<()> { Ok(()) }
+///
+/// #[tutti_tm::global_transactional(map_err = |error| error.to_string())]
+/// async fn refund() -> Result<(), String> { Ok(()) }
 /// ```
 ///
 /// Nor does a function that cannot fail.
 ///
 /// ```compile_fail,E0308
 /// #[tutti_tm::global_transactional]
-/// async fn count() -> u32 { 1 }
+/// async fn pause() -> std::time::Duration { std::time::Duration::ZERO }
 /// ```
 ///
 pub use tutti_macros::global_transactional;

@@ -12,6 +12,11 @@ pub fn run<T, E>(
     crate::propagation::run(client, options, Box::pin(body))
 }
 
+/// Gives a closure its parameter's type, and puts a wrong `map_err`'s error on that argument.
+pub fn converter<E, F: FnOnce(TxError) -> E>(convert: F) -> F {
+    convert
+}
+
 /// Folds the transaction's errors into the function's own type. The body's error stands only if it tells
 /// the whole truth, that is, unless a rollback is left unfinished.
 pub fn flatten<T, E>(

@@ -33,7 +33,8 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> 
     };
     let needs_result = "a global transaction must return a `Result`: `Ok` commits and `Err` rolls back";
     match &output {
-        Type::Path(_) | Type::Group(_) | Type::Paren(_) | Type::Macro(_) => {}
+        Type::Path(path) if !path.path.segments.last().is_some_and(|last| is_no_result(&last.ident)) => {}
+        Type::Group(_) | Type::Paren(_) | Type::Macro(_) => {}
         Type::Tuple(unit) if unit.elems.is_empty() => {
             return Err(Misuse::new(&signature.ident, needs_result));
         }
@@ -41,6 +42,12 @@ pub fn expand(arguments: TokenStream, item: TokenStream) -> Result<TokenStream> 
     }
     body.stmts = vec![Stmt::Expr(Expr::Verbatim(wrap(arguments, &signature.ident, output, body)), None)];
     Ok(function.into_token_stream())
+}
+
+/// Any other name may be an alias of `Result`, and is left to the compiler.
+fn is_no_result(name: &Ident) -> bool {
+    let name = name.to_string();
+    name.starts_with(char::is_lowercase) || ["Option", "String", "Vec"].contains(&name.as_str())
 }
 
 fn wrap(arguments: Arguments, function: &Ident, mut output: Type, body: &Block) -> TokenStream {
@@ -67,7 +74,8 @@ fn wrap(arguments: Arguments, function: &Ident, mut output: Type, body: &Block) 
     let statements = &body.stmts;
     quote_spanned! {Span::mixed_site()=>
         #[allow(unused_parens, clippy::needless_borrow)]
-        let (client, convert) = (#client, #convert);
+        let client = #client;
+        let convert = ::tutti_tm::macro_support::converter(#convert);
         let options = ::tutti_tm::Options::new(#name) #(.timeout(#timeout))* #(.propagation(#propagation))*;
         let result = ::tutti_tm::macro_support::run(client, options, async move {
             #type_hint
@@ -163,6 +171,8 @@ mod tests {
             ("pub fn f() -> Result<(), E> { Ok(()) }", "must be an `async fn`", "fn"),
             ("async fn pay() {}", "must return a `Result`", "pay"),
             ("async fn f() -> impl IntoResponse { () }", "must return a `Result`", "impl IntoResponse"),
+            ("async fn f() -> Option<u8> { None }", "must return a `Result`", "Option < u8 >"),
+            ("async fn f() -> u32 { 1 }", "must return a `Result`", "u32"),
             ("struct S;", "goes on an async function", "syntax"),
             ("async fn f() -> Result<(), E>;", "with a body", "syntax"),
         ] {
