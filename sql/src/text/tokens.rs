@@ -187,7 +187,9 @@ impl Tokens {
         match self.kind(at)? {
             TokenKind::Word if self.syntax.flavor == Flavor::Postgres => Some(text.to_ascii_lowercase()),
             TokenKind::Word => Some(text.to_owned()),
-            TokenKind::Quoted => {
+            // Where only a name can stand, SQLite takes a string as one.
+            TokenKind::String if self.syntax.flavor != Flavor::Sqlite || !text.starts_with('\'') => None,
+            TokenKind::Quoted | TokenKind::String => {
                 let (inner, quote) = text.get(1..)?.split_at_checked(text.len().checked_sub(2)?)?;
                 Some(inner.replace(&quote.repeat(2), quote))
             }

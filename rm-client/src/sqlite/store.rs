@@ -1,0 +1,103 @@
+//! Tutti's own tables.
+
+use sqlx::{Executor, Row, Sqlite, SqliteConnection};
+use tutti_sql::{
+    Refusal,
+    rows::UNDO_FORMAT,
+    sqlite::{DDL, LAYOUT_VERSION, SYNTAX, database_name},
+};
+use uuid::Uuid;
+
+use crate::dialect::{Fallible, NewUndo, Opened, StoredUndo};
+
+/// What holds for every connection of a pool.
+pub struct Server {
+    id: String,
+    pub(super) enforces_foreign_keys: bool,
+}
+
+pub(super) async fn open(conn: &mut SqliteConnection, create: bool) -> Fallible<Opened<Sqlite>> {
+    let facts = "SELECT file, encoding, foreign_keys FROM pragma_database_list, pragma_encoding, \
+                 pragma_foreign_keys WHERE name = 'main'";
+    let (path, encoding, enforces_foreign_keys): (String, String, bool) =
+        sqlx::query_as(facts).persistent(false).fetch_one(&mut *conn).await?;
+    if encoding != "UTF-8" {
+        let cause = format!("the database's text is in {encoding}, which the driver does not read exactly");
+        return Err(Refusal::new(cause, "copy it into a UTF-8 database").into());
+    }
+    let mut found = identity(conn).await?;
+    if found.is_none() && create {
+        for &statement in DDL {
+            conn.execute(statement).await?;
+        }
+        found = identity(conn).await?;
+    }
+    let (id, layout) = found.ok_or_else(|| {
+        let cause = "the tables tutti_undo and tutti_resource are not set up";
+        Refusal::new(cause, "run the statements of `AtPool::ddl()` in a migration")
+    })?;
+    if layout > LAYOUT_VERSION {
+        let cause =
+            format!("tutti_resource has layout {layout}, and this release knows only {LAYOUT_VERSION}");
+        return Err(Refusal::new(cause, "upgrade Tutti").into());
+    }
+    let resource = format!("{}/{id}", database_name(&path));
+    Ok(Opened { server: Server { id, enforces_foreign_keys }, resource, syntax: SYNTAX })
+}
+
+/// The database's id and layout version, if Tutti's tables are complete.
+async fn identity(conn: &mut SqliteConnection) -> sqlx::Result<Option<(String, i64)>> {
+    let exist = "SELECT count(*) = 2 FROM main.sqlite_schema WHERE name IN ('tutti_undo', 'tutti_resource')";
+    if !sqlx::query_scalar::<_, bool>(exist).persistent(false).fetch_one(&mut *conn).await? {
+        return Ok(None);
+    }
+    sqlx::query_as("SELECT id, layout FROM main.tutti_resource").persistent(false).fetch_optional(conn).await
+}
+
+pub(super) async fn adopt(conn: &mut SqliteConnection, server: &Server) -> sqlx::Result<()> {
+    conn.execute("PRAGMA foreign_keys = OFF; PRAGMA busy_timeout = 3000").await?;
+    match identity(conn).await? {
+        Some((id, _)) if id == server.id => Ok(()),
+        _ => Err(sqlx::Error::Configuration(
+            "a new connection opens another database; one in memory needs a shared cache".into(),
+        )),
+    }
+}
+
+pub(super) async fn store(conn: &mut SqliteConnection, undo: NewUndo<'_>) -> sqlx::Result<()> {
+    let mut users_count = None;
+    for (number, chunk) in undo.chunks.into_iter().enumerate() {
+        let sql = "SELECT changes(); \
+                   INSERT INTO main.tutti_undo (branch, chunk, xid, format, bytes) VALUES (?, ?, ?, ?, ?)";
+        let insert = sqlx::query(sql).bind(&undo.branch.as_bytes()[..]).bind(number as i64);
+        let rows = conn.fetch_all(insert.bind(undo.xid).bind(UNDO_FORMAT).bind(chunk)).await?;
+        users_count = users_count.or(rows.first().map(|row| row.try_get::<i64, _>(0)).transpose()?);
+    }
+    // `changes()` must go on telling of the user's last statement, and only a write of as many rows sets it.
+    if let Some(count) = users_count.filter(|&count| count != 1) {
+        let sql = "WITH RECURSIVE times(n) AS (SELECT 1 WHERE ?1 > 0 UNION ALL SELECT n + 1 FROM times WHERE n < ?1) \
+                   INSERT OR REPLACE INTO main.tutti_resource SELECT r.* FROM times, main.tutti_resource r";
+        conn.execute(sqlx::query(sql).bind(count)).await?;
+    }
+    Ok(())
+}
+
+/// The transaction's write lock shows that the branch's own has ended.
+pub(super) async fn load(conn: &mut SqliteConnection, branch: Uuid) -> sqlx::Result<Option<StoredUndo>> {
+    let sql = "SELECT format, done, bytes FROM main.tutti_undo WHERE branch = ? ORDER BY chunk";
+    let rows = conn.fetch_all(sqlx::query(sql).bind(&branch.as_bytes()[..])).await?;
+    let Some(first) = rows.first() else { return Ok(None) };
+    let chunks = rows.iter().map(|row| row.try_get(2)).collect::<sqlx::Result<Vec<&[u8]>>>()?;
+    Ok(Some(StoredUndo { format: first.try_get(0)?, done: first.try_get(1)?, bytes: chunks.concat() }))
+}
+
+pub(super) async fn mark_undone(conn: &mut SqliteConnection, branch: Uuid) -> sqlx::Result<()> {
+    let sql = "UPDATE main.tutti_undo SET done = 1 WHERE branch = ? AND chunk = 0";
+    conn.execute(sqlx::query(sql).bind(&branch.as_bytes()[..])).await.map(drop)
+}
+
+pub(super) async fn forget(conn: &mut SqliteConnection, branches: &[Uuid]) -> sqlx::Result<()> {
+    let sql = "DELETE FROM main.tutti_undo WHERE branch IN (SELECT unhex(value) FROM json_each(?))";
+    let list: Vec<_> = branches.iter().map(|branch| branch.simple().to_string()).collect();
+    conn.execute(sqlx::query(sql).bind(format!("{list:?}"))).await.map(drop)
+}

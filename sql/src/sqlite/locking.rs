@@ -1,0 +1,115 @@
+//! `SELECT … FOR UPDATE`, which SQLite itself lacks. The query runs without the clause, under the database's
+//! write lock, and another one finds the rows that it used.
+
+use std::sync::Arc;
+
+use super::{
+    main_table,
+    schema::Schema,
+    script::{Builder, Script, Step, numbered},
+};
+use crate::{
+    Refusal,
+    text::{RowLock, Select, Source, Span, Tokens},
+};
+
+const AGGREGATES: &[&str] = &[
+    "AVG (",
+    "COUNT (",
+    "GROUP_CONCAT (",
+    "JSON_GROUP_ARRAY (",
+    "JSON_GROUP_OBJECT (",
+    "MAX (",
+    "MIN (",
+    "STRING_AGG (",
+    "SUM (",
+    "TOTAL (",
+    "OVER",
+    "DISTINCT",
+];
+
+pub(super) fn script(schema: &Schema, tokens: &Tokens) -> Result<Script, Refusal> {
+    let refuse = |what: &str| {
+        Refusal::new(
+            format!("FOR UPDATE cannot lock {what}"),
+            "lock the rows with a plain query of their tables",
+        )
+    };
+    let select = tokens.select(tokens.all()).ok_or_else(|| refuse("a compound query"))?;
+    let end = select.locks.first().map_or(0, |lock| lock.span.start);
+    if end == 0 || tokens.locks_rows(0..end) {
+        return Err(refuse("in a subquery"));
+    }
+    if select.locks.last().is_some_and(|lock| lock.span.end < tokens.all().end) {
+        return Err(Refusal::new("FOR UPDATE is not the last clause", "move it to the end"));
+    }
+    if (0..end).any(|at| tokens.is_any(at, &["RANDOM (", "RANDOMBLOB ("])) {
+        return Err(refuse("rows chosen at random"));
+    }
+    let text =
+        numbered(tokens).ok_or_else(|| Refusal::new("its placeholders are of two kinds", "use one"))?;
+
+    let is_locked = |handle: usize| {
+        let named = |lock: &RowLock| {
+            let is_it = |name: &str| tokens.ident(handle).is_some_and(|own| own.eq_ignore_ascii_case(name));
+            lock.of.is_empty() || lock.of.iter().any(|name| is_it(name.last()))
+        };
+        select.locks.iter().any(named)
+    };
+    let mut locked = Vec::new();
+    for source in &select.sources {
+        match source {
+            Source::Table(table) if is_locked(table.handle) => {
+                let name = main_table(&table.name)?;
+                let hides = |at| tokens.ident(at).is_some_and(|cte| cte.eq_ignore_ascii_case(name));
+                if table.name.qualifier().is_none() && select.ctes.iter().any(|cte| hides(cte.name)) {
+                    return Err(refuse(&format!("the WITH query {name}")));
+                }
+                let layout = schema.object(name)?.layout.clone();
+                locked.push((layout.ok_or_else(|| refuse(&format!("the view {name}")))?, table.handle));
+            }
+            Source::Derived { handle, .. } if is_locked(handle.unwrap_or(tokens.all().end)) => {
+                return Err(refuse("a subquery's rows"));
+            }
+            _ => {}
+        }
+    }
+
+    let mut script =
+        Builder::new(schema.version, locked.iter().map(|(layout, _)| layout.table.name.name.as_str()));
+    script.add(Step::Statement, tokens.text(0..end));
+    let mut tables = Vec::new();
+    for (layout, handle) in &locked {
+        let index = tables.iter().position(|known| Arc::ptr_eq(known, layout)).unwrap_or_else(|| {
+            tables.push(layout.clone());
+            tables.len() - 1
+        });
+        let parts = layout.locator.iter().map(|&(at, _)| {
+            (
+                format!("{}.{} AS tutti_{at}", tokens.token(*handle), layout.selected[at]),
+                format!("tutti_{at}"),
+            )
+        });
+        let (parts, names): (Vec<_>, Vec<_>) = parts.unzip();
+        let (list, rest) = chooser(tokens, &select, end);
+        let list = list.map(|list| text.render(list) + ", ").unwrap_or_default();
+        let (with, rest) = (text.render(0..select.span.start), text.render(rest));
+        let keys =
+            format!("SELECT {} FROM ({with} SELECT {list}{} {rest})", names.join(", "), parts.join(", "));
+        let (list, table, key) = (layout.list(), layout.name(), layout.located());
+        script.add(Step::Locked(index), format!("SELECT {list} FROM {table} WHERE ({key}) IN ({keys})"));
+    }
+    Ok(script.finish(tables, false))
+}
+
+/// The parts of the query that choose its rows: the select list, if the other clauses may name its items,
+/// and those clauses. A query that sums rows up uses all that match, whatever its `LIMIT`.
+fn chooser(tokens: &Tokens, select: &Select, end: usize) -> (Option<Span>, Span) {
+    let sums_up = select.clauses.whole("GROUP BY").is_some()
+        || (select.list.start..end).any(|at| tokens.is_any(at, AGGREGATES));
+    let filter = select.clauses.whole("WHERE").or_else(|| select.clauses.whole("FROM"));
+    match filter.filter(|_| sums_up) {
+        Some(filter) => (None, select.list.end..filter.end),
+        None => (Some(select.list.clone()), select.list.end..end),
+    }
+}

@@ -1,0 +1,98 @@
+//! The statements that read rows by their values, and write old rows back.
+
+use super::{layout::Layout, quote, schema::Schema, value::Datum};
+use crate::rows::{Event, Restoration, Value, pick};
+
+/// The most values that one statement binds, unless a single row has more.
+const MAX_ARGUMENTS: usize = 2000;
+
+/// A statement with its arguments.
+#[derive(Debug)]
+pub struct Bound {
+    /// Text that is not UTF-8 is to be bound as a blob, and is cast back here.
+    pub sql: String,
+    /// One for each `?`.
+    pub arguments: Vec<Value>,
+    /// The same text is likely to come again.
+    pub recurs: bool,
+}
+
+/// Statements that have a share of `rows` each, as a `VALUES` list between `head` and `tail`.
+fn over(head: &str, rows: &[Vec<Value>], tail: &str) -> Vec<Bound> {
+    let most = (MAX_ARGUMENTS / rows.first().map_or(1, Vec::len)).max(1);
+    let placeholder = |value: &Value| match value.as_deref().and_then(Datum::decode) {
+        Some(Datum::Text(text)) if str::from_utf8(text).is_err() => "CAST(? AS TEXT)",
+        _ => "?",
+    };
+    let tuple = |row: &Vec<Value>| row.iter().map(placeholder).collect::<Vec<_>>().join(", ");
+    let statement = |rows: &[Vec<Value>]| Bound {
+        sql: format!("{head} VALUES ({}){tail}", rows.iter().map(tuple).collect::<Vec<_>>().join("), (")),
+        arguments: rows.concat(),
+        recurs: [1, most].contains(&rows.len()),
+    };
+    rows.chunks(most).map(statement).collect()
+}
+
+impl Layout {
+    /// Queries for the rows whose `columns` equal one of `values`. A row may come more than once.
+    pub fn lookups(&self, columns: &[usize], values: &[Vec<Value>]) -> Vec<Bound> {
+        // A reference matches by its parent's rules, and a key by its own.
+        let references = self.as_parents_compare.iter().filter(|(own, _)| own == columns);
+        let mut sides: Vec<_> = references.map(|(_, compared)| compared.join(", ")).collect();
+        let mut width = columns.len();
+        if columns == self.table.identity.columns {
+            sides.push(self.located());
+            width = self.locator.len();
+        } else if sides.is_empty() || self.table.keys.iter().any(|key| key.columns == columns) {
+            sides.push(columns.iter().map(|&at| self.selected[at].as_str()).collect::<Vec<_>>().join(", "));
+        }
+        sides.dedup();
+        let values: Vec<_> = values.iter().map(|row| row[..width].to_vec()).collect();
+        let select =
+            |side| format!("SELECT {} FROM {} WHERE ({side}) IN (SELECT * FROM (", self.list(), self.name());
+        sides.iter().flat_map(|side| over(&select(side), &values, "))")).collect()
+    }
+}
+
+impl Schema {
+    /// The statements that undo one table's part of a step, on a connection that enforces no foreign key;
+    /// or `None` if there is no such table.
+    ///
+    /// Every row is deleted before any is inserted again, so unique values may have changed places. The
+    /// user's triggers have had their effects captured, and must not run again: they are dropped and made
+    /// anew inside the transaction, where nobody can see that, and the schema version is put back.
+    pub fn restore(&self, restoration: &Restoration) -> Option<Vec<Bound>> {
+        let Restoration { table, insert_columns, rows } = restoration;
+        let object = self.object(&table.name.name).ok()?;
+        let layout = object.layout.as_ref()?;
+        let plain = |sql| Bound { sql, arguments: Vec::new(), recurs: false };
+        let triggers: Vec<_> =
+            object.triggers.iter().filter(|trigger| trigger.event != Event::Update).collect();
+        let drops =
+            triggers.iter().map(|trigger| plain(format!("DROP TRIGGER main.{}", quote(&trigger.name))));
+        let mut statements: Vec<_> = drops.collect();
+
+        let locator: Vec<_> = layout.locator.iter().map(|&(at, _)| at).collect();
+        let keys: Vec<_> = rows.iter().filter_map(|row| Some(pick(row.before.as_ref()?, &locator))).collect();
+        let delete =
+            format!("DELETE FROM {} WHERE ({}) IN (SELECT * FROM (", layout.name(), layout.located());
+        statements.extend(over(&delete, &keys, "))"));
+        for (existed, columns) in [(true, &table.stored_columns().collect()), (false, insert_columns)] {
+            let rows = rows.iter().rev().filter(|row| row.before.is_some() == existed);
+            let rows: Vec<_> = rows.filter_map(|row| Some(pick(row.after.as_ref()?, columns))).collect();
+            let names: Vec<_> = columns.iter().map(|&at| layout.selected[at].as_str()).collect();
+            // `OR ABORT` overrides a constraint's own `ON CONFLICT`.
+            statements.extend(over(
+                &format!("INSERT OR ABORT INTO {} ({})", layout.name(), names.join(", ")),
+                &rows,
+                "",
+            ));
+        }
+
+        statements.extend(triggers.iter().map(|trigger| plain(trigger.sql.clone())));
+        statements.extend(
+            triggers.first().map(|_| plain(format!("PRAGMA main.schema_version = {}", self.version))),
+        );
+        Some(statements)
+    }
+}
