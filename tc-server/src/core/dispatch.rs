@@ -1,0 +1,241 @@
+//! Gets each order to a session that serves its resource, again and again until it is answered.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use rand::RngExt;
+use tutti_proto::v1::{Action, Fault, ServeRequest};
+use uuid::Uuid;
+
+use super::{
+    Core, Map, Output, SessionId, Timer, TxId,
+    limits::{MAX_SERVED_RESOURCES, at_most, check_resource, invalid},
+};
+
+/// One thing that one branch must do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct Job {
+    pub tx: TxId,
+    pub branch: u32,
+    pub action: Action,
+}
+
+/// Undos and probes hold up locks and callers, so they go before cleaning up; then first come, first served.
+type Turn = (bool, u64);
+
+#[derive(Clone, Copy)]
+enum Place {
+    /// No session can take it.
+    Queued(Turn),
+    Sent {
+        session: SessionId,
+        due_ms: u64,
+    },
+    Resting {
+        due_ms: u64,
+    },
+}
+
+struct Errand {
+    place: Place,
+    failures: u32,
+}
+
+struct Session {
+    client: Uuid,
+    serves: BTreeSet<String>,
+}
+
+struct Server {
+    session: SessionId,
+    client: Uuid,
+    in_flight: BTreeSet<Job>,
+}
+
+#[derive(Default)]
+struct Resource {
+    /// The newest first: a client's older session is probably dead.
+    servers: Vec<Server>,
+    queue: BTreeMap<Turn, Job>,
+}
+
+#[derive(Default)]
+pub(super) struct Dispatcher {
+    sessions: Map<SessionId, Session>,
+    resources: Map<String, Resource>,
+    errands: Map<Job, Errand>,
+}
+
+impl Dispatcher {
+    pub fn open(&mut self, session: SessionId, client: Uuid) {
+        self.sessions.entry(session).or_insert_with(|| Session { client, serves: BTreeSet::new() });
+    }
+
+    pub fn client_of(&self, session: SessionId) -> Option<Uuid> {
+        self.sessions.get(&session).map(|session| session.client)
+    }
+
+    pub fn may_answer(&self, session: SessionId, job: Job, resource: &str) -> bool {
+        self.errands.contains_key(&job)
+            && self.sessions.get(&session).is_some_and(|s| s.serves.contains(resource))
+    }
+
+    pub fn sessions(&self) -> usize {
+        self.sessions.len()
+    }
+
+    pub fn orders(&self) -> usize {
+        self.errands.len()
+    }
+
+    fn forget_if_idle(&mut self, name: &str) {
+        if self.resources.get(name).is_some_and(|r| r.servers.is_empty() && r.queue.is_empty()) {
+            self.resources.remove(name);
+        }
+    }
+}
+
+impl Core {
+    pub(super) fn serve(&mut self, id: SessionId, request: ServeRequest) -> Result<(), Fault> {
+        let ServeRequest { resource: name, withdraw } = request;
+        check_resource(&name)?;
+        let session =
+            self.dispatcher.sessions.get_mut(&id).ok_or_else(|| invalid("Serve needs a session"))?;
+        if withdraw {
+            if session.serves.remove(&name) {
+                self.withdraw_server(id, &name);
+            }
+        } else if !session.serves.contains(&name) {
+            at_most(session.serves.len() + 1, MAX_SERVED_RESOURCES, "resources served by one session")?;
+            session.serves.insert(name.clone());
+            let server = Server { session: id, client: session.client, in_flight: BTreeSet::new() };
+            self.dispatcher.resources.entry(name.clone()).or_default().servers.insert(0, server);
+            while let Some(job) = self.dequeue(&name) {
+                self.send_again(job);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn close_session(&mut self, id: SessionId) {
+        for name in self.dispatcher.sessions.remove(&id).into_iter().flat_map(|session| session.serves) {
+            self.withdraw_server(id, &name);
+        }
+    }
+
+    fn withdraw_server(&mut self, id: SessionId, name: &str) {
+        let Some(resource) = self.dispatcher.resources.get_mut(name) else { return };
+        let gone = resource.servers.extract_if(.., |server| server.session == id).next();
+        for job in gone.into_iter().flat_map(|server| server.in_flight) {
+            self.send_again(job);
+        }
+        self.dispatcher.forget_if_idle(name);
+    }
+
+    /// Starts sending a job, unless that has started already.
+    pub(super) fn post(&mut self, job: Job) {
+        if !self.dispatcher.errands.contains_key(&job) {
+            self.send(job, 0);
+        }
+    }
+
+    /// Stops sending a job.
+    pub(super) fn finish_job(&mut self, job: Job) {
+        if self.recall(job).is_some() {
+            self.refill(job);
+        }
+    }
+
+    pub(super) fn send_again(&mut self, job: Job) {
+        let Some(errand) = self.recall(job) else { return };
+        let unanswered = matches!(errand.place, Place::Sent { .. });
+        self.send(job, errand.failures.saturating_add(unanswered.into()));
+    }
+
+    pub(super) fn retry_later(&mut self, from: SessionId, job: Job, message: String) {
+        // A failure of an earlier attempt says nothing about the one under way.
+        if !matches!(self.dispatcher.errands[&job].place, Place::Sent { session, .. } if session == from) {
+            return;
+        }
+        let Some(errand) = self.recall(job) else { return };
+        let doubled = self.limits.first_retry_ms.saturating_mul(1 << errand.failures.min(32));
+        let longest = doubled.min(self.limits.max_retry_ms).max(2);
+        let delay_ms = self.rng.random_range(longest / 2..=longest);
+        let place = Place::Resting { due_ms: self.start_timer(delay_ms, Timer::Order(job)) };
+        let failures = errand.failures.saturating_add(1);
+        self.dispatcher.errands.insert(job, Errand { place, failures });
+        if failures >= 4 && failures.is_power_of_two() {
+            let (order, _) = self.order_for(job);
+            let text =
+                format!("{:?} in {} has failed {failures} times: {message}", job.action, order.resource);
+            self.outbox.send(0, Output::Warning { xid: order.xid, text });
+        }
+        self.refill(job);
+    }
+
+    fn send(&mut self, job: Job, failures: u32) {
+        let (order, client) = self.order_for(job);
+        let arrival = self.next_arrival();
+        let resource = match self.dispatcher.resources.get_mut(&order.resource) {
+            Some(resource) => resource,
+            None => self.dispatcher.resources.entry(order.resource.clone()).or_default(),
+        };
+        // The registering client first; after each failure, the next one along.
+        let servers = &mut resource.servers;
+        let home =
+            servers.iter().position(|server| Some(server.client) == client).unwrap_or(job.tx as u32 as usize);
+        let mut turns = (0..servers.len()).map(|step| (home + failures as usize + step) % servers.len());
+        let place = match turns.find(|&at| servers[at].in_flight.len() < self.limits.max_orders_in_flight) {
+            Some(at) => {
+                servers[at].in_flight.insert(job);
+                let session = servers[at].session;
+                self.outbox.send(0, Output::Order(session, order));
+                Place::Sent {
+                    session,
+                    due_ms: self.start_timer(self.limits.order_patience_ms, Timer::Order(job)),
+                }
+            }
+            None => {
+                let turn = (matches!(job.action, Action::Commit | Action::Forget), arrival);
+                resource.queue.insert(turn, job);
+                Place::Queued(turn)
+            }
+        };
+        self.dispatcher.errands.insert(job, Errand { place, failures });
+    }
+
+    /// Removes every trace of a job.
+    fn recall(&mut self, job: Job) -> Option<Errand> {
+        let errand = self.dispatcher.errands.remove(&job)?;
+        if let Place::Sent { due_ms, .. } | Place::Resting { due_ms } = errand.place {
+            self.timers.remove(&(due_ms, Timer::Order(job)));
+        }
+        let name = &*self.transactions[&job.tx].branches[job.branch as usize].resource;
+        match (errand.place, self.dispatcher.resources.get_mut(name)) {
+            (Place::Sent { session, .. }, Some(resource)) => {
+                if let Some(server) = resource.servers.iter_mut().find(|server| server.session == session) {
+                    server.in_flight.remove(&job);
+                }
+            }
+            (Place::Queued(turn), Some(resource)) => {
+                resource.queue.remove(&turn);
+                self.dispatcher.forget_if_idle(name);
+            }
+            _ => {}
+        }
+        Some(errand)
+    }
+
+    /// Fills the room that `job` has left.
+    fn refill(&mut self, job: Job) {
+        if let Some(next) = self.dequeue(&self.transactions[&job.tx].branches[job.branch as usize].resource) {
+            self.send_again(next);
+        }
+    }
+
+    /// The first job in a resource's queue, if a session has room for it.
+    fn dequeue(&self, name: &str) -> Option<Job> {
+        let resource = self.dispatcher.resources.get(name)?;
+        let (_, &job) = resource.queue.first_key_value()?;
+        resource.servers.iter().any(|s| s.in_flight.len() < self.limits.max_orders_in_flight).then_some(job)
+    }
+}

@@ -1,0 +1,126 @@
+//! The coordinator's limits and delays, and the checks of input against them.
+
+use tutti_proto::{
+    MAX_LOCK_KEYS, Xid,
+    v1::{Fault, FaultCode, LockSet},
+};
+use uuid::Uuid;
+
+use super::TxId;
+
+/// The longest name of a transaction, application, resource, table or key space.
+pub const MAX_NAME_BYTES: usize = 1024;
+/// The longest lock key.
+pub const MAX_KEY_BYTES: usize = 64 << 10;
+/// Longer reasons and messages are cut short, since refusing one would stop a rollback.
+pub const MAX_REASON_BYTES: usize = 4096;
+/// How much of a stuck branch's conflicts is stored. The first one always is.
+pub const MAX_CONFLICT_BYTES: usize = 1 << 20;
+/// The longest time-out of a transaction or of a wait for locks: a week.
+pub const MAX_TIMEOUT_MS: u64 = 7 * 24 * 3600 * 1000;
+/// The most resources that one session may serve.
+pub const MAX_SERVED_RESOURCES: usize = 10_000;
+/// The most `Commit` and `Rollback` requests that may wait on one transaction.
+pub const MAX_DECIDERS: usize = 64;
+
+/// The limits and delays that can be changed.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Limits {
+    /// The time-out of a transaction that names none.
+    pub default_timeout_ms: u64,
+    /// Transactions that are not settled yet.
+    pub max_transactions: usize,
+    /// Branches of one transaction.
+    pub max_branches: usize,
+    /// Locks held, reserved or waited for.
+    pub max_locks: usize,
+    /// Requests waiting for locks, and reservations.
+    pub max_waiters: usize,
+    /// Unanswered orders of one session for one resource, so that a database that is down delays no other.
+    pub max_orders_in_flight: usize,
+    /// How long a commit waits for a branch's report before probing.
+    pub probe_grace_ms: u64,
+    /// How long a rollback's caller waits before hearing `ROLLING_BACK`.
+    pub rollback_patience_ms: u64,
+    /// How long an unused reservation lasts.
+    pub reservation_ms: u64,
+    /// How long one `Blocked` notice counts.
+    pub blocked_ms: u64,
+    /// The first delay before a failed order is sent again. It doubles each time.
+    pub first_retry_ms: u64,
+    /// The longest such delay.
+    pub max_retry_ms: u64,
+    /// How long an order may go unanswered before it is sent again.
+    pub order_patience_ms: u64,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            default_timeout_ms: 60_000,
+            max_transactions: 500_000,
+            max_branches: 10_000,
+            max_locks: 10_000_000,
+            max_waiters: 100_000,
+            max_orders_in_flight: 8192,
+            probe_grace_ms: 250,
+            rollback_patience_ms: 5000,
+            reservation_ms: 3000,
+            blocked_ms: 1000,
+            first_retry_ms: 50,
+            max_retry_ms: 5000,
+            order_patience_ms: 60_000,
+        }
+    }
+}
+
+pub(super) fn invalid(message: impl Into<String>) -> Fault {
+    Fault::new(FaultCode::Invalid, message)
+}
+
+pub(super) fn at_most<N: PartialOrd + std::fmt::Display>(
+    count: N,
+    limit: N,
+    what: &str,
+) -> Result<(), Fault> {
+    if count > limit {
+        return Err(Fault::new(
+            FaultCode::Limit,
+            format!("too many {what}: {count}, and the limit is {limit}"),
+        ));
+    }
+    Ok(())
+}
+
+pub(super) fn tx_id(xid: &str) -> Result<TxId, Fault> {
+    Xid::id_of(xid).map_err(|error| invalid(error.to_string()))
+}
+
+pub(super) fn uuid(bytes: &[u8], field: &str) -> Result<Uuid, Fault> {
+    Uuid::from_slice(bytes)
+        .map_err(|_| invalid(format!("{field} has {} bytes, not a UUID's 16", bytes.len())))
+}
+
+pub(super) fn check_resource(resource: &str) -> Result<(), Fault> {
+    if resource.is_empty() {
+        return Err(invalid("resource is empty"));
+    }
+    at_most(resource.len(), MAX_NAME_BYTES, "bytes in a resource's name")
+}
+
+/// Returns the number of keys.
+pub(super) fn check_locks(sets: &[LockSet]) -> Result<usize, Fault> {
+    let keys = sets.iter().map(|set| set.keys.len()).sum();
+    at_most(keys, MAX_LOCK_KEYS, "lock keys in one request")?;
+    for set in sets {
+        at_most(set.table.len().max(set.space.len()), MAX_NAME_BYTES, "bytes in a table's or key's name")?;
+        at_most(set.keys.iter().map(String::len).max().unwrap_or(0), MAX_KEY_BYTES, "bytes in a lock key")?;
+    }
+    Ok(keys)
+}
+
+pub(super) fn shorten(mut text: String) -> String {
+    text.truncate(text.floor_char_boundary(MAX_REASON_BYTES));
+    text.shrink_to_fit();
+    text
+}

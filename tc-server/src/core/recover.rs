@@ -1,0 +1,112 @@
+//! Rebuilds the coordinator from its records.
+
+use std::collections::BTreeMap;
+
+use uuid::Uuid;
+
+use super::{
+    Core, Setup, Time, Timer, TxId, open,
+    record::{Change, Record, Registered},
+    transaction::{Branch, Phase, Stage},
+};
+
+/// The stored records contradict each other, or come from a newer release.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("the records of transaction {tx} cannot be used: {problem}")]
+pub struct RecoveryError {
+    tx: TxId,
+    problem: &'static str,
+}
+
+impl Core {
+    /// Starts from stored records, in the order of their writing; with none, from nothing.
+    /// Those of settled transactions may be left out.
+    pub fn recover(
+        setup: Setup,
+        now: Time,
+        records: impl IntoIterator<Item = Record>,
+    ) -> Result<Self, RecoveryError> {
+        let mut histories = BTreeMap::<TxId, (usize, Vec<Change>)>::new();
+        for (age, Record { tx, change }) in records.into_iter().enumerate() {
+            match change.ok_or(RecoveryError { tx, problem: "one is of an unknown kind" })? {
+                Change::Settled(_) => drop(histories.remove(&tx)),
+                change => histories.entry(tx).or_insert((age, Vec::new())).1.push(change),
+            }
+        }
+        let mut histories: Vec<_> = histories.into_iter().collect();
+        histories.sort_unstable_by_key(|(_, (age, _))| *age);
+        let mut core = Self::new(setup, now);
+        for (tx, (_, changes)) in histories {
+            core.replay(tx, changes).map_err(|problem| RecoveryError { tx, problem })?;
+        }
+        core.follow_up();
+        Ok(core)
+    }
+
+    fn replay(&mut self, id: TxId, changes: Vec<Change>) -> Result<(), &'static str> {
+        let mut changes = changes.into_iter();
+        let Some(Change::Opened(opened)) = changes.next() else { return Err("the first is missing") };
+        // A clock that was set back cannot make the wait longer than the whole time-out.
+        let elapsed_ms = self.now.unix_ms.saturating_sub(opened.began_unix_ms);
+        let remaining_ms = opened.timeout_ms.saturating_sub(elapsed_ms);
+        self.admit(id, opened, remaining_ms);
+
+        let mut lock_sets = Vec::new();
+        for change in changes {
+            let tx = open(&mut self.transactions, id);
+            let undoable = |number: u32| {
+                let branch = tx.branches.get(number as usize);
+                tx.phase == Phase::RollingBack
+                    && branch.is_some_and(|branch| branch.stage == Stage::Registered)
+            };
+            match change {
+                Change::Registered(registered) if !tx.is_decided() => {
+                    tx.add(branch_of(&registered)?);
+                    lock_sets.push(registered.locks);
+                }
+                Change::Decided(decided) if !tx.is_decided() => {
+                    tx.apply(&decided);
+                    self.timers.remove(&(tx.deadline_ms, Timer::Deadline(id)));
+                    for number in 0..tx.branches.len() as u32 {
+                        if decided.unreported.binary_search(&number).is_err() {
+                            tx.mark_reported(number);
+                        }
+                    }
+                }
+                Change::Undone(number) if undoable(number) => {
+                    tx.branches[number as usize].stage = Stage::Undone
+                }
+                Change::Stuck(stuck) if undoable(stuck.branch) => self.mark_stuck(id, stuck),
+                _ => return Err("they are out of order"),
+            }
+        }
+
+        // Only now is it known which locks were handed on.
+        let tx = open(&mut self.transactions, id);
+        if tx.branches.is_empty() {
+            return Err("its first branch is missing");
+        }
+        for (branch, sets) in tx.branches.iter_mut().zip(lock_sets) {
+            if tx.phase != Phase::Committed && branch.stage != Stage::Undone {
+                branch.locks = self.locks.restore(tx.owner, &branch.resource, &sets);
+            }
+        }
+        if tx.is_decided() {
+            self.start_phase_two(id);
+        }
+        Ok(())
+    }
+}
+
+fn branch_of(registered: &Registered) -> Result<Branch, &'static str> {
+    tutti_proto::v1::Mode::try_from(registered.mode).map_err(|_| "a branch has an unknown mode")?;
+    Ok(Branch {
+        id: Uuid::from_slice(&registered.branch_id).map_err(|_| "a branch's id is not a UUID")?,
+        resource: registered.resource.as_str().into(),
+        client: Uuid::from_slice(&registered.client_id).ok(),
+        session: None,
+        reported: false,
+        stage: Stage::Registered,
+        locks: Box::default(),
+    })
+}

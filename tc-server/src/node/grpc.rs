@@ -1,0 +1,107 @@
+//! The gRPC services: the coordinator, health and reflection.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::net::TcpListener;
+use tonic::{Code, Request, Response, Status, Streaming, transport::server::TcpIncoming};
+use tutti_proto::{
+    DESCRIPTORS, MAX_MESSAGE_BYTES,
+    v1::{
+        self, Fault, FaultCode,
+        coordinator_server::{Coordinator, CoordinatorServer},
+        reply, request,
+    },
+};
+
+use super::{Node, session::Session};
+use crate::Error;
+
+const PING_INTERVAL: Duration = Duration::from_secs(5);
+const PING_TIMEOUT: Duration = Duration::from_secs(10);
+const WINDOW_BYTES: u32 = 4 << 20;
+
+/// Serves until the node halts and its clients have gone.
+pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener) -> Result<(), Error> {
+    let failed = |error: &dyn std::error::Error| Error::Serve(error.to_string());
+    let (reporter, health) = tonic_health::server::health_reporter();
+    reporter.set_serving::<CoordinatorServer<Service>>().await;
+    let reflection = || {
+        tonic_reflection::server::Builder::configure()
+            .register_encoded_file_descriptor_set(DESCRIPTORS)
+            .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+    };
+    let halted = node.halted.clone();
+    let shutdown = async move {
+        halted.cancelled().await;
+        // Ends the streams of those who watch, which would hold up the stop.
+        let mut reporter = reporter;
+        for service in ["", v1::coordinator_server::SERVICE_NAME] {
+            reporter.set_service_status(service, tonic_health::ServingStatus::NotServing).await;
+            reporter.clear_service_status(service).await;
+        }
+    };
+    tonic::transport::Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .initial_stream_window_size(WINDOW_BYTES)
+        .initial_connection_window_size(2 * WINDOW_BYTES)
+        .add_service(CoordinatorServer::new(Service(node)).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(health)
+        .add_service(reflection().build_v1().map_err(|error| failed(&error))?)
+        .add_service(reflection().build_v1alpha().map_err(|error| failed(&error))?)
+        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown)
+        .await
+        .map_err(|error| failed(&error))
+}
+
+struct Service(Arc<Node>);
+
+fn status_of(fault: Fault) -> Status {
+    let code = match fault.code() {
+        FaultCode::Invalid => Code::InvalidArgument,
+        FaultCode::Version | FaultCode::NotActive => Code::FailedPrecondition,
+        FaultCode::UnknownTransaction => Code::NotFound,
+        FaultCode::Denied => Code::PermissionDenied,
+        FaultCode::LockBusy | FaultCode::LockTimeout | FaultCode::Deadlock => Code::Aborted,
+        FaultCode::Limit => Code::ResourceExhausted,
+        FaultCode::Unavailable => Code::Unavailable,
+        FaultCode::Unspecified => Code::Unknown,
+    };
+    let name = tonic::metadata::MetadataValue::from_static(fault.code().as_str_name());
+    let mut status = Status::new(code, fault.message);
+    status.metadata_mut().insert("tutti-fault", name);
+    status
+}
+
+/// Writes the service, given each unary method's request and reply.
+macro_rules! coordinator {
+    ($($method:ident: $kind:ident($request:ident) -> $reply:ident;)*) => {
+        #[tonic::async_trait]
+        impl Coordinator for Service {
+            type SessionStream = Session;
+
+            async fn session(&self, request: Request<Streaming<v1::ClientFrame>>) -> Result<Response<Session>, Status> {
+                Session::open(self.0.clone(), request.into_inner()).map(Response::new)
+            }
+
+            $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {
+                match self.0.call(request::Body::$kind(request.into_inner())).await?.body {
+                    Some(reply::Body::$reply(reply)) => Ok(Response::new(reply)),
+                    Some(reply::Body::Fault(fault)) => Err(status_of(fault)),
+                    _ => Err(Status::internal("the coordinator gave the wrong kind of reply")),
+                }
+            })*
+        }
+    };
+}
+
+coordinator! {
+    begin: Begin(BeginRequest) -> Begun;
+    register: Register(RegisterRequest) -> Ack;
+    report: Report(ReportRequest) -> Ack;
+    check: Check(CheckRequest) -> Ack;
+    doom: Doom(DoomRequest) -> Ack;
+    commit: Commit(CommitRequest) -> Outcome;
+    rollback: Rollback(RollbackRequest) -> Outcome;
+    status: Status(StatusRequest) -> Outcome;
+}

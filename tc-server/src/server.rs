@@ -1,0 +1,190 @@
+//! A running coordinator.
+
+use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+
+use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
+
+use crate::{
+    core::{Core, Limits, Setup, Stats},
+    node::{self, Clock, Node},
+    store::{EmbeddedStore, Store, StoreError},
+};
+
+/// How long a stop waits for clients to take their last answers and hang up.
+const FAREWELL: Duration = Duration::from_secs(1);
+
+/// How to run a coordinator.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Config {
+    /// A loopback address. Port 0 takes any free port.
+    pub listen: SocketAddr,
+    /// Holds the embedded store. It is made if it is missing.
+    pub data_dir: PathBuf,
+    /// The least time for which a settled transaction's outcome can be asked for.
+    pub outcome_retention: Duration,
+    /// How long a client may leave its messages unread before it is cut off.
+    pub stall_limit: Duration,
+    /// The core's limits and delays.
+    pub limits: Limits,
+}
+
+impl Config {
+    /// The defaults: 127.0.0.1:7091, and outcomes kept for ten minutes.
+    pub fn new(data_dir: impl Into<PathBuf>) -> Self {
+        Self {
+            listen: ([127, 0, 0, 1], 7091).into(),
+            data_dir: data_dir.into(),
+            outcome_retention: Duration::from_secs(600),
+            stall_limit: Duration::from_secs(10),
+            limits: Limits::default(),
+        }
+    }
+
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        if self.listen.ip().to_canonical().is_loopback() {
+            Ok(())
+        } else {
+            Err(Error::NotLoopback(self.listen))
+        }
+    }
+}
+
+/// Why a coordinator did not start, or stopped by itself.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The address would let strangers in.
+    #[error(
+        "refusing to listen on {0}: the coordinator checks no credentials, so anyone who reached it could roll \
+         back or block transactions; use a loopback address such as 127.0.0.1"
+    )]
+    NotLoopback(SocketAddr),
+    /// The port is busy, or not allowed.
+    #[error("cannot listen on {0}: {1}")]
+    Listen(SocketAddr, io::Error),
+    /// The store cannot be opened or read.
+    #[error("cannot use the data folder {path}: {1}", path = .0.display())]
+    Open(PathBuf, StoreError),
+    /// The store failed while running. Nothing that depended on it was acknowledged.
+    #[error("stopped, because the store failed: {0}")]
+    Flush(StoreError),
+    /// The gRPC server failed.
+    #[error("cannot serve: {0}")]
+    Serve(String),
+    /// The coordinator panicked. What it had acknowledged is in the store.
+    #[error("stopped after an internal error")]
+    Bug,
+}
+
+/// A coordinator serving on the current Tokio runtime. Dropping it starts a stop, without waiting for it.
+pub struct Server {
+    address: SocketAddr,
+    node: Arc<Node>,
+    /// Answered once the store is closed.
+    writer: oneshot::Receiver<Result<(), Error>>,
+    grpc: JoinHandle<Result<(), Error>>,
+}
+
+impl Server {
+    /// Recovers whatever the data folder holds, and starts serving.
+    pub async fn start(config: Config) -> Result<Self, Error> {
+        let folder = config.data_dir.clone();
+        Self::start_with(config, move || EmbeddedStore::open(&folder, node::unix_ms())).await
+    }
+
+    /// As [`Self::start`], on the store that `open` returns. It is called on the store's own thread.
+    pub async fn start_with<S: Store>(
+        config: Config,
+        open: impl FnOnce() -> Result<S, StoreError> + Send + 'static,
+    ) -> Result<Self, Error> {
+        config.check()?;
+        let Config { listen, data_dir, outcome_retention, stall_limit, limits } = config;
+        let listener = TcpListener::bind(listen).await.map_err(|error| Error::Listen(listen, error))?;
+        let address = listener.local_addr().map_err(|error| Error::Listen(listen, error))?;
+        let setup = Setup { address: address.to_string(), limits, seed: rand::random() };
+
+        let ((started, starting), (ended, writer)) = (oneshot::channel(), oneshot::channel());
+        let write = move || {
+            let result = recover(setup, open).map_err(|error| Error::Open(data_dir, error));
+            let result = result.and_then(|(mut store, node)| match started.send(node.clone()) {
+                Ok(()) => node.write_until_stopped(&mut store, outcome_retention),
+                Err(_) => Ok(()),
+            });
+            let _ = ended.send(result);
+        };
+        let spawned = std::thread::Builder::new().name("tutti-store".into()).spawn(write);
+        spawned.map_err(|error| Error::Serve(error.to_string()))?;
+        let Ok(node) = starting.await else {
+            return Err(writer.await.ok().and_then(Result::err).unwrap_or(Error::Bug));
+        };
+
+        tokio::spawn(node.clone().keep_time(stall_limit));
+        let serving = node.clone();
+        let grpc = tokio::spawn(async move {
+            let served = node::serve(serving.clone(), listener).await;
+            serving.begin_stop();
+            served
+        });
+        Ok(Self { address, node, writer, grpc })
+    }
+
+    /// Where it listens.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// What clients connect to, such as `http://127.0.0.1:7091`.
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    /// Counts of what is open.
+    pub async fn stats(&self) -> Stats {
+        self.node.stats()
+    }
+
+    /// Refuses new requests, flushes, answers what that made durable, and frees the port and the folder.
+    pub async fn stop(self) {
+        if let Err(error) = self.run_until(async {}).await {
+            tracing::error!("{error}");
+        }
+    }
+
+    /// Serves until `signal`, and then stops; or until the node fails, and then says why.
+    pub async fn run_until(mut self, signal: impl Future<Output = ()>) -> Result<(), Error> {
+        self.node.halted.run_until_cancelled(signal).await;
+        self.node.begin_stop();
+        let written = (&mut self.writer).await.unwrap_or(Err(Error::Bug));
+        let served = match tokio::time::timeout(FAREWELL, &mut self.grpc).await {
+            Ok(joined) => joined.unwrap_or(Err(Error::Bug)),
+            Err(_) => {
+                self.grpc.abort();
+                (&mut self.grpc).await.unwrap_or(Ok(()))
+            }
+        };
+        written.and(served)
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.node.begin_stop();
+    }
+}
+
+impl std::fmt::Debug for Server {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Server").field("address", &self.address).finish_non_exhaustive()
+    }
+}
+
+fn recover<S: Store>(
+    setup: Setup,
+    open: impl FnOnce() -> Result<S, StoreError>,
+) -> Result<(S, Arc<Node>), StoreError> {
+    let mut store = open()?;
+    let (records, clock) = (store.load()?, Clock::start());
+    let core =
+        Core::recover(setup, clock.now(), records).map_err(|error| StoreError::Damaged(error.to_string()))?;
+    Ok((store, Arc::new(Node::new(core, clock))))
+}
