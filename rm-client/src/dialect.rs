@@ -214,6 +214,9 @@ pub trait Dialect: Driver {
     fn open(conn: &mut Self::Connection, create: bool)
     -> impl Future<Output = Fallible<Opened<Self>>> + Send;
 
+    /// Shows a newly opened server the user's pool, in case it needs connections of its own like those.
+    fn attach(_server: &mut Self::Server, _pool: &sqlx::Pool<Self>) {}
+
     /// Plans any statement but transaction control; `None` runs it as it is. It changes nothing, and may
     /// be called inside or outside a local transaction. New text on known tables should cost no round trip.
     fn plan(

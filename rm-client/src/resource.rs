@@ -53,7 +53,8 @@ pub(crate) type Planned<DB> = Option<(Arc<Schema<DB>>, Arc<<DB as Dialect>::Plan
 impl<DB: Dialect> Resource<DB> {
     pub async fn open(client: &Client, pool: Pool<DB>, options: AtOptions) -> sqlx::Result<Self> {
         let mut conn = pool.acquire().await?;
-        let Opened { server, resource, syntax } = DB::open(&mut conn, options.create_tables).await?;
+        let Opened { mut server, resource, syntax } = DB::open(&mut conn, options.create_tables).await?;
+        DB::attach(&mut server, &pool);
         Ok(Self {
             pool,
             client: client.clone(),
