@@ -207,3 +207,42 @@ fn level(text: &str) -> Result<LevelFilter, String> {
     let word = Some(text.trim()).filter(|word| word.starts_with(char::is_alphabetic));
     word.and_then(|word| word.parse().ok()).ok_or_else(|| "one of off, error, warn, info and debug".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(file: &str, flags: &[&str]) -> Result<Settings, String> {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("tutti.toml");
+        fs::write(&path, file).unwrap();
+        let words = ["serve", "--config", path.to_str().unwrap()];
+        let command = clap::Command::new("serve").args(args().map(|arg| arg.env(None)));
+        Settings::read(&command.get_matches_from(words.iter().chain(flags)))
+    }
+
+    #[test]
+    fn a_flag_overrides_a_file_however_it_was_saved() {
+        let file = "\u{feff}Listen = 'localhost:1'\r\nDEFAULT-TIMEOUT = '10M'\r\nmax_locks = 5\r\ndata_dir = 'd'\r\n";
+        let config = read(file, &["--max-locks", "7"]).unwrap().config;
+        assert_eq!(config.listen.to_string(), "127.0.0.1:1");
+        assert_eq!((config.limits.default_timeout_ms, config.limits.max_locks), (600_000, 7));
+        assert!(config.data_dir.is_absolute() && config.data_dir.ends_with("d"));
+    }
+
+    #[test]
+    fn a_wrong_setting_is_named() {
+        for (file, flags, cause) in [
+            ("lisen = 1", &[][..], "tutti.toml: unknown key \"lisen\""),
+            ("default_timeout = 30", &[], "default_timeout: \"30\" is not a duration with its unit"),
+            ("log = 'info'\nLOG = 'off'", &[], "log is set twice"),
+            ("data_dir = true", &[], "found boolean"),
+            ("\nlog = info", &[], "line 2"),
+            ("", &["--max-locks", "0"], "--max-locks: \"0\" is not a whole number"),
+            ("", &["--listen", "0.0.0.0:7091"], "refusing to listen on 0.0.0.0:7091"),
+        ] {
+            let error = read(file, flags).unwrap_err();
+            assert!(error.contains(cause), "{error}");
+        }
+    }
+}
