@@ -2,6 +2,7 @@
 
 mod deadlock;
 mod keys;
+mod request;
 #[cfg(test)]
 mod tests;
 
@@ -12,8 +13,14 @@ use std::{
 
 use tutti_proto::v1::LockSet;
 
-pub(super) use self::keys::Need;
-use self::keys::{Hold, Keys, Lock, LockId};
+pub(super) use self::{
+    keys::Need,
+    request::{Answer, Ask, Kind, Obstacle, Owner},
+};
+use self::{
+    keys::{Hold, Keys, Lock, LockId},
+    request::{Claim, Rank, Request},
+};
 use super::{Map, Position, TxId};
 
 /// Numbers requests in the order of their arrival.
@@ -21,103 +28,6 @@ pub(super) type Ticket = u64;
 
 /// Locks that hash alike share a note of their last release, so a check seldom waits for a stranger's flush.
 const RELEASE_NOTES: usize = 4096;
-
-/// A transaction, or one request made outside any. The younger is the greater.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) struct Owner {
-    pub born: u64,
-    /// Zero, which no transaction has, for local work.
-    pub tx: TxId,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum Kind {
-    Register,
-    Check,
-    Reserve,
-}
-
-/// The parts of a lock's queue, from the front.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Reserved,
-    /// Holds the rows' own locks, so nobody behind could get anywhere by going first.
-    InPlace,
-    Queued,
-}
-
-/// A request's place in one lock's queue.
-#[derive(Debug, Clone, Copy)]
-struct Claim {
-    rank: Rank,
-    ticket: Ticket,
-    owner: Owner,
-    kind: Kind,
-    shared: bool,
-}
-
-impl Claim {
-    fn yields_to(&self, other: &Claim) -> bool {
-        other.owner != self.owner
-            && !(self.shared && other.shared)
-            && (other.kind != Kind::Check || self.kind == Kind::Reserve)
-    }
-}
-
-/// A request for locks.
-pub(super) struct Ask<'a> {
-    pub ticket: Ticket,
-    pub owner: Owner,
-    pub kind: Kind,
-    pub waits: bool,
-    pub resource: &'a str,
-    pub sets: &'a [LockSet],
-}
-
-struct Request {
-    rank: Rank,
-    ticket: Ticket,
-    owner: Owner,
-    kind: Kind,
-    needs: Box<[Need]>,
-    /// The need that was last in the way. Starting there keeps repeated attempts linear in keys.
-    stalled_at: usize,
-}
-
-impl Request {
-    fn claim(&self, need: Need) -> Claim {
-        Claim {
-            rank: self.rank,
-            ticket: self.ticket,
-            owner: self.owner,
-            kind: self.kind,
-            shared: need.shared,
-        }
-    }
-}
-
-/// Who is in the way, and where.
-#[derive(Debug, PartialEq)]
-pub(super) struct Obstacle {
-    pub owner: Owner,
-    pub table: String,
-}
-
-/// How a request ends. Only `Reserved` leaves its ticket in the table.
-#[derive(Debug, PartialEq)]
-pub(super) enum Answer {
-    /// The locks are held until they are given to [`LockTable::release`].
-    Held(Box<[Need]>),
-    /// Nobody else holds them, once this position is durable.
-    Clear(Position),
-    Reserved,
-    /// A reservation went to a request that waited in place.
-    TakenOver,
-    Busy(Obstacle),
-    Cycle(Obstacle),
-    /// The holder's undo needs the row locks that the request waits with.
-    HolderRollsBack(Obstacle),
-}
 
 /// After any change, call [`Self::poll`] until it has nothing more.
 pub(super) struct LockTable {
