@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use sha2::{Digest, Sha256};
 
-use super::{Changes, Image, Key};
+use super::{Changes, Key, Value};
 
 /// The longest lock key. A longer one ends in a hash.
 const MAX_KEY_BYTES: usize = 96;
@@ -77,7 +77,7 @@ impl Locks {
 }
 
 /// Spells the values at `parts` so that different values never meet, and an operator can read most.
-pub(super) fn lock_key(image: &Image, parts: &[usize]) -> String {
+pub(super) fn lock_key(image: &[Value], parts: &[usize]) -> String {
     let mut key = String::new();
     for (index, &at) in parts.iter().enumerate() {
         if index > 0 {

@@ -4,6 +4,8 @@ mod change;
 mod locks;
 mod record;
 mod table;
+#[cfg(test)]
+mod tests;
 mod undo;
 
 pub use change::{Change, Changes, Image, Value, pick, show};

@@ -5,10 +5,10 @@ use std::sync::Arc;
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Change, Image, RecordedTable, Role, Table, Value,
+    Change, Image, Key, RecordedTable, Role, Table, Value,
     locks::lock_key,
     pick,
-    record::{Cell, RecordedRow},
+    record::{Cell, RecordedColumn, RecordedRow},
 };
 
 /// The most conflicting rows that one undo reports.
@@ -119,13 +119,15 @@ pub struct TableUndo<'a> {
     table: Arc<Table>,
     /// For each recorded column, its position now; `None` if it was dropped.
     positions: Vec<Option<usize>>,
+    /// The recorded columns that make up the table's identity.
+    identity: Vec<u32>,
 }
 
 impl<'a> TableUndo<'a> {
     /// Fails if the schema has changed so that the record's meaning is in doubt.
-    pub fn new(recorded: &'a RecordedTable, table: Arc<Table>) -> Result<Self, Obstacle> {
-        let changed =
-            |what: String| Obstacle::new(format!("{what} of {} changed after the write", table.name));
+    pub fn new(recorded: &'a RecordedTable, mut table: Arc<Table>) -> Result<Self, Obstacle> {
+        let name = table.name.clone();
+        let changed = |what: String| Obstacle::new(format!("{what} of {name} changed after the write"));
         let is_new = |name: &str| recorded.columns.iter().all(|column| column.name != name);
         let positions: Vec<_> = (recorded.columns.iter())
             .map(|old| {
@@ -133,6 +135,14 @@ impl<'a> TableUndo<'a> {
                 table.column(&old.name).or_else(|| table.columns.iter().position(renamed))
             })
             .collect();
+        // The column lives on under a new name, or under that of the one that now has its own.
+        let lost_its_name = |old: &RecordedColumn, namesake: &super::Column| {
+            let former = recorded.columns.iter().find(|other| other.id == namesake.id);
+            let is_it = |new: &super::Column| {
+                new.id == old.id && (is_new(&new.name) || former.is_some_and(|other| other.name == new.name))
+            };
+            old.id != namesake.id && table.columns.iter().any(is_it)
+        };
         let has_new_columns = positions.iter().flatten().count() < table.columns.len();
         let used: HashSet<_> =
             recorded.rows.iter().flat_map(|row| &row.cells).map(|cell| cell.column).collect();
@@ -141,6 +151,9 @@ impl<'a> TableUndo<'a> {
                 Some(now) if table.columns[now].encoding != old.encoding => {
                     return Err(changed(format!("the type of column {}", old.name)));
                 }
+                Some(now) if lost_its_name(old, &table.columns[now]) => {
+                    return Err(changed(format!("column {}", old.name)));
+                }
                 // With nothing to follow it by, it may have been renamed rather than dropped.
                 None if old.id == 0 && has_new_columns => {
                     return Err(changed(format!("column {}", old.name)));
@@ -148,11 +161,18 @@ impl<'a> TableUndo<'a> {
                 _ => {}
             }
         }
-        let identity = recorded.identity.iter().map(|&at| positions[at as usize]);
-        if !identity.eq(table.identity.columns.iter().copied().map(Some)) {
+        let mut identity = recorded.identity.clone();
+        // Columns beyond the identity's parts only confirm that it is the same row, so they may come and go.
+        if table.identity.parts.len() < table.identity.columns.len() {
+            identity.retain(|&at| positions[at as usize].is_some());
+            let Key { columns, parts, .. } = &mut Arc::make_mut(&mut table).identity;
+            columns.retain(|at| parts.contains(at) || positions.contains(&Some(*at)));
+        }
+        let now = table.identity.columns.iter().copied().map(Some);
+        if !identity.iter().map(|&at| positions[at as usize]).eq(now) {
             return Err(changed("the primary key".to_owned()));
         }
-        Ok(Self { recorded, table, positions })
+        Ok(Self { recorded, table, positions, identity })
     }
 
     /// The table as it is now.
@@ -186,7 +206,7 @@ impl<'a> TableUndo<'a> {
 
     fn key(&self, row: &RecordedRow, side: fn(&Cell) -> &Value) -> Vec<Value> {
         let value = |&column: &u32| side(row.cells.iter().find(|cell| cell.column == column)?).clone();
-        self.recorded.identity.iter().map(value).collect()
+        self.identity.iter().map(value).collect()
     }
 
     fn cells<'r>(&self, row: &'r RecordedRow) -> impl Iterator<Item = (usize, &'r Cell)> {

@@ -6,6 +6,8 @@ mod select;
 mod splice;
 mod statement;
 mod syntax;
+#[cfg(test)]
+mod tests;
 mod tokens;
 
 pub use outline::{Clauses, Cte, Name, TableRef};
@@ -14,4 +16,4 @@ pub use select::{RowLock, Select, Source};
 pub use splice::Splice;
 pub use statement::{Control, Kind, Statement};
 pub use syntax::{Flavor, Syntax};
-pub use tokens::{MAX_SQL_BYTES, Span, TokenKind, Tokens};
+pub use tokens::{MAX_NESTING, MAX_SQL_BYTES, Span, TokenKind, Tokens};

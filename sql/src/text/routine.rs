@@ -15,8 +15,32 @@ pub struct Routine {
 }
 
 const ACTIONS: &[&str] = &[
-    "ALTER", "CALL", "COMMIT", "COPY", "CREATE", "DELETE", "DO", "DROP", "EXECUTE", "GRANT", "IMPORT",
-    "INSERT", "LOAD", "MERGE", "REFRESH", "REPLACE", "REVOKE", "ROLLBACK", "TRUNCATE", "UPDATE",
+    "ALTER",
+    "CALL",
+    "COMMIT",
+    "COPY",
+    "CREATE",
+    "DELETE",
+    "DO",
+    "DROP",
+    "EXECUTE",
+    "GRANT",
+    "IMPORT",
+    "INSERT",
+    "LOAD",
+    "MERGE",
+    "REFRESH",
+    "REPLACE",
+    "REVOKE",
+    "ROLLBACK",
+    "TRUNCATE",
+    "UPDATE",
+    "COMMENT ON",
+    "INTO OUTFILE",
+    "INTO DUMPFILE",
+    "REASSIGN OWNED",
+    "RENAME TABLE",
+    "SECURITY LABEL",
 ];
 const BRANCHES: &[&str] = &["IF", "CASE", "LOOP", "WHILE", "REPEAT", "RETURN", "LEAVE", "EXIT", "EXCEPTION"];
 const CLOCKS: &[&str] = &[
@@ -61,9 +85,9 @@ fn stamps(tokens: &Tokens) -> Vec<String> {
         let Some(column) = tokens.ident(at + 2) else { continue };
         let starts = tokens.is_any(at.wrapping_sub(1), &["BEGIN", ";", "THEN", "ELSE", "SET", ","]);
         let is_outer = outer.binary_search(&at).is_ok();
-        let mut value = at + 4..tokens.find(at..end, &[";", ","]).unwrap_or(end);
+        let value = || at + 4..tokens.find(at..end, &[";", ","]).unwrap_or(end);
         let assigned = starts && is_outer && tokens.is_any(at + 3, &["=", ":="]);
-        let stamped = assigned && (at < first_branch || value.any(|at| tokens.is_any(at, CLOCKS)));
+        let stamped = assigned && (at < first_branch || value().any(|at| tokens.is_any(at, CLOCKS)));
         if stamped { &mut stamps } else { &mut data }.push(column);
     }
     stamps.sort();

@@ -71,6 +71,17 @@ impl Statement {
         spans.into_iter().map(alone).collect()
     }
 
+    /// Whether it asks about the connection's previous write. It cannot be run a second time, since no
+    /// rollback brings the answer back.
+    pub fn reads_last_write(&self) -> bool {
+        let calls: &[&str] = match self.tokens.syntax().flavor {
+            Flavor::Postgres => &[],
+            Flavor::MySql => &["LAST_INSERT_ID ( )", "ROW_COUNT ( )"],
+            Flavor::Sqlite => &["LAST_INSERT_ROWID ( )", "CHANGES ( )"],
+        };
+        self.tokens.all().any(|at| self.tokens.is_any(at, calls))
+    }
+
     fn new(tokens: Tokens) -> Result<Self, Refusal> {
         check_live_comments(&tokens)?;
         Ok(Self { kind: classify(&tokens, tokens.all())?, tokens })
@@ -100,7 +111,7 @@ fn classify(tokens: &Tokens, span: Span) -> Result<Kind, Refusal> {
         return Ok(Kind::Control(control));
     }
     if tokens.is_any(at, &["EXPLAIN", "DESCRIBE", "DESC"]) {
-        let runs = span.clone().any(|at| tokens.is_any(at, &["ANALYZE", "ANALYSE"]));
+        let runs = span.clone().any(|at| tokens.is_any(at, &["ANALYZE", "ANALYSE", "\"analyze\""]));
         let acts = |at| {
             !tokens.is(at + 1, "(")
                 && (tokens.is_any(at, WRITES) || tokens.is_any(at, &["EXECUTE", "CREATE", "INTO", "REFRESH"]))
@@ -132,7 +143,8 @@ fn classify(tokens: &Tokens, span: Span) -> Result<Kind, Refusal> {
             .iter()
             .any(|cte| tokens.is_any(tokens.ctes(cte.body.clone()).1.start, WRITES))
     };
-    if span.clone().any(|at| tokens.is(at, "WITH") && cte_writes(at)) {
+    let opens_query = |at: usize| tokens.is(at, "WITH") && (at == span.start || tokens.is(at - 1, "("));
+    if span.clone().any(|at| opens_query(at) && cte_writes(at)) {
         return Ok(Kind::Write);
     }
     if span.clone().any(|at| tokens.is(at, "INTO") && !tokens.is(at + 1, "@") && !tokens.is(at - 1, "AS")) {

@@ -1,6 +1,6 @@
 //! Text as a flat list of tokens with matched brackets. Nothing recurses, so nesting costs no stack.
 
-use std::{borrow::Cow, ops::Range, sync::Arc};
+use std::{ops::Range, sync::Arc};
 
 use sqlparser::tokenizer::{Location, Token as Lexeme, Tokenizer, Whitespace};
 
@@ -9,6 +9,9 @@ use crate::Refusal;
 
 /// The longest SQL text that is read.
 pub const MAX_SQL_BYTES: usize = 64 << 20;
+
+/// The deepest nesting of brackets that is read. No database goes deeper.
+pub const MAX_NESTING: usize = 10_000;
 
 /// A range of token positions.
 pub type Span = Range<usize>;
@@ -56,17 +59,27 @@ impl Tokens {
             let cause = format!("the SQL text is longer than {} MiB", MAX_SQL_BYTES >> 20);
             return Err(Refusal::new(cause, "bind large values as arguments, or split the statement"));
         }
-        let lexemes = Tokenizer::new(&Lexicon(syntax), &mask_escapes(text))
+        if syntax.flavor != Flavor::MySql && text.contains('\0') {
+            return Err(Refusal::new(
+                "the SQL text holds a NUL character",
+                "bind such a value as an argument",
+            ));
+        }
+        let lexemes = Tokenizer::new(&Lexicon(syntax), &masked(text, syntax.flavor))
             .with_unescape(false)
             .tokenize_with_location()
             .map_err(Refusal::unreadable)?;
         let mut offsets = Offsets { rest: text.chars(), len: text.len(), at: Location::new(1, 1) };
         let mut tokens: Vec<Token> = Vec::with_capacity(lexemes.len() / 2 + 1);
-        let mut open = Vec::new();
+        let (mut open, mut escapes) = (Vec::new(), false);
         for lexeme in &lexemes {
             let Some(kind) = kind_of(&lexeme.token, syntax.flavor) else { continue };
             let skip = tokens.len() as u32 + 1;
             match lexeme.token {
+                Lexeme::LParen | Lexeme::LBracket if open.len() == MAX_NESTING => {
+                    let cause = format!("the SQL text has more than {MAX_NESTING} nested brackets");
+                    return Err(Refusal::new(cause, "flatten the expression"));
+                }
                 Lexeme::LParen | Lexeme::LBracket => open.push(tokens.len()),
                 Lexeme::RParen | Lexeme::RBracket => {
                     let opening =
@@ -76,7 +89,21 @@ impl Tokens {
                 _ => {}
             }
             let (start, end) = (offsets.of(lexeme.span.start), offsets.of(lexeme.span.end));
-            tokens.push(Token { kind, start, end, skip });
+            let source = &text[start as usize..end as usize];
+            // PostgreSQL joins strings across a line break, and then the first one's `E` holds for all.
+            escapes = kind == TokenKind::String && (escapes || source.starts_with(['e', 'E']));
+            if escapes && source.starts_with('\'') && source.contains('\\') && !syntax.backslash_escapes {
+                let cause = "an E'…' string is continued by one that holds a backslash";
+                return Err(Refusal::new(cause, "join them with ||"));
+            }
+            match word_after_number(source).filter(|_| kind == TokenKind::Word) {
+                Some(length) => {
+                    let middle = start + length as u32;
+                    tokens.push(Token { kind: TokenKind::Number, start, end: middle, skip });
+                    tokens.push(Token { kind, start: middle, end, skip: skip + 1 });
+                }
+                None => tokens.push(Token { kind, start, end, skip }),
+            }
         }
         if !open.is_empty() {
             return Err(Refusal::unreadable("a bracket is not closed"));
@@ -125,7 +152,8 @@ impl Tokens {
     /// Whether the tokens from `at` spell `phrase`: keywords or symbols, with a space between each two.
     /// A word after `.` or `@` is a name, so it never matches.
     pub fn is(&self, at: usize, phrase: &str) -> bool {
-        phrase.split(' ').zip(at..).all(|(word, at)| self.token(at).eq_ignore_ascii_case(word))
+        at < self.tokens.len()
+            && phrase.split(' ').zip(at..).all(|(word, at)| self.token(at).eq_ignore_ascii_case(word))
             && !(self.kind(at) == Some(TokenKind::Word) && self.is_qualified(at))
     }
 
@@ -223,17 +251,34 @@ fn kind_of(lexeme: &Lexeme, flavor: Flavor) -> Option<TokenKind> {
     })
 }
 
-/// The tokenizer decodes `E'\xc3'` and rejects valid escapes. Only its positions are used, so it reads
-/// a copy of the same length in which every such escape is `\n`.
-fn mask_escapes(text: &str) -> Cow<'_, str> {
-    if !text.contains('\\') {
-        return text.into();
-    }
-    let mut previous = ' ';
-    let escapes = |c: char| c.is_ascii_digit() || matches!(c, 'x' | 'u' | 'U');
-    text.chars()
-        .map(|c| if std::mem::replace(&mut previous, c) == '\\' && escapes(c) { 'n' } else { c })
-        .collect()
+/// Only the tokenizer's positions are used, so it reads a copy in which each character that it would
+/// misread is another. None of them can open or close a string or a comment.
+fn masked(text: &str, flavor: Flavor) -> String {
+    let mysql = flavor == Flavor::MySql;
+    let mask = |(at, c): (usize, char)| {
+        let (before, after) = (&text[..at], &text[at + c.len_utf8()..]);
+        match c {
+            // It decodes `E'\xc3'`, and rejects valid escapes.
+            '0'..='9' | 'x' | 'u' | 'U' if before.ends_with('\\') => 'n',
+            // It takes `|/` and `#-` for operators, even where a comment starts.
+            '|' if after.starts_with("/*") => '+',
+            '#' if !mysql && after.starts_with("--") => '+',
+            // It rejects `(a)._b`.
+            '_' if before.ends_with('.') => 'a',
+            '\u{feff}' if flavor == Flavor::Sqlite && !before.ends_with(char::is_alphanumeric) => ' ',
+            // MySQL's `--` needs an ASCII space or control character after it.
+            _ if mysql && c != '\n' && c.is_ascii_control() && before.ends_with("--") => ' ',
+            _ if mysql && !c.is_ascii() && c.is_whitespace() => 'é',
+            _ => c,
+        }
+    };
+    // The end of the text counts as one too.
+    text.char_indices().map(mask).chain([' ']).collect()
+}
+
+/// Where a keyword starts in MySQL's `1.5WHERE`, which the tokenizer takes for one name.
+fn word_after_number(word: &str) -> Option<usize> {
+    word.find(|c: char| c != '.' && !c.is_ascii_digit()).filter(|&at| word[..at].contains('.'))
 }
 
 /// Turns ascending lines and columns into byte offsets.
