@@ -217,6 +217,22 @@ pub trait Dialect: Driver {
     /// Shows a newly opened server the user's pool, in case it needs connections of its own like those.
     fn attach(_server: &mut Self::Server, _pool: &sqlx::Pool<Self>) {}
 
+    /// For a database that takes one writer at a time: how long a transaction queues for its turn within
+    /// this process, before it is left to the database's own waiting.
+    fn write_queue(_server: &Self::Server) -> Option<Duration> {
+        None
+    }
+
+    /// Whether another connection might open another database, as with one in memory.
+    fn may_be_private(_server: &Self::Server) -> bool {
+        false
+    }
+
+    /// The statement to run for a `BEGIN` that the user wrote.
+    fn begin_for(statement: SqlStr) -> SqlStr {
+        statement
+    }
+
     /// Plans any statement but transaction control; `None` runs it as it is. It changes nothing, and may
     /// be called inside or outside a local transaction. New text on known tables should cost no round trip.
     fn plan(

@@ -26,7 +26,8 @@ impl<DB: AtDatabase> AtPool<DB> {
 
     pub(crate) async fn open(client: &Client, pool: Pool<DB>, options: AtOptions) -> sqlx::Result<Self> {
         let resource = Arc::new(Resource::open(client, pool, options).await?);
-        let serving = client.serve(&resource.id, Arc::new(PhaseTwo::start(resource.clone())));
+        let phase_two = PhaseTwo::start(resource.clone()).await?;
+        let serving = client.serve(&resource.id, Arc::new(phase_two));
         Ok(Self { shared: Arc::new((resource, serving)), always_local: false })
     }
 

@@ -7,6 +7,10 @@ use std::{
 
 use parking_lot::RwLock;
 use sqlx::Pool;
+use tokio::{
+    sync::{Mutex, OwnedMutexGuard},
+    time::timeout,
+};
 use tutti_sql::text::{Statement, Syntax};
 use tutti_tm::Client;
 
@@ -32,7 +36,11 @@ pub(crate) struct Resource<DB: Dialect> {
     syntax: Syntax,
     statements: TextCache<Arc<[Statement]>>,
     schema: RwLock<Arc<Schema<DB>>>,
+    writer: Arc<Mutex<()>>,
 }
+
+/// Held for the length of a transaction, in a database that takes one writer at a time.
+pub(crate) type WriteTurn = Option<OwnedMutexGuard<()>>;
 
 /// A catalogue, and the plans made from it.
 pub(crate) struct Schema<DB: Dialect> {
@@ -64,7 +72,13 @@ impl<DB: Dialect> Resource<DB> {
             syntax,
             statements: TextCache::default(),
             schema: RwLock::new(Schema::empty()),
+            writer: Arc::default(),
         })
+    }
+
+    /// Queues in order of arrival. SQLite's own waiters sleep and poll, so under load some never get in.
+    pub async fn write_turn(&self) -> WriteTurn {
+        timeout(DB::write_queue(&self.server)?, self.writer.clone().lock_owned()).await.ok()
     }
 
     /// The statements of `text`.

@@ -3,3 +3,4 @@
 mod rig;
 mod tm;
 mod sqlite;
+mod sqlite_guards;

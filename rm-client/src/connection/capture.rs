@@ -88,7 +88,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
 
     async fn retry(&mut self, statements: &[Statement], query: &Query<DB>) -> sqlx::Result<Vec<Output<DB>>> {
         let patience = self.pool.resource().options.lock_wait;
-        let restartable = self.journal()?.fresh;
+        let restartable = self.journal()?.fresh && !statements.iter().any(Statement::reads_last_write);
         let (mut deadline, mut reservation, mut reloads) = (None, None, 0);
         loop {
             let turn = Turn {

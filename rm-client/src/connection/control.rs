@@ -28,7 +28,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
             }
             (None, Some(statement)) => {
                 self.check_begin(statement.as_str())?;
-                self.open(Journal::new(self.pool.scope(), statement, false)).await?;
+                self.open(Journal::new(self.pool.scope(), DB::begin_for(statement), false)).await?;
             }
             (None, None) => {
                 self.open(Journal::new(self.pool.scope(), DB::BEGIN.into_sql_str(), false)).await?
@@ -100,7 +100,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
 
     pub(super) async fn open(&mut self, journal: Journal) -> sqlx::Result<()> {
         self.connect().await?;
-        let begin = held(&mut self.held)?.begin(journal.begin.clone());
+        let begin = held(&mut self.held)?.begin(journal.begin.clone(), self.pool.resource());
         self.pool.resource().watched(journal.context(), begin).await?;
         self.journal = Some(journal);
         Ok(())

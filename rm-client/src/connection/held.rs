@@ -5,24 +5,30 @@ use std::ops::{Deref, DerefMut};
 use sqlx::{SqlStr, pool::PoolConnection};
 use sqlx_core::transaction::TransactionManager;
 
-use crate::dialect::Dialect;
+use crate::{
+    dialect::Dialect,
+    resource::{Resource, WriteTurn},
+};
 
 pub(crate) struct Held<DB: Dialect> {
     conn: PoolConnection<DB>,
     /// Something that changes the transaction has started and not finished. If anybody else sees this,
     /// its future was dropped.
     pub busy: bool,
+    turn: WriteTurn,
 }
 
 impl<DB: Dialect> Held<DB> {
     pub fn new(conn: PoolConnection<DB>) -> Self {
-        Self { conn, busy: false }
+        Self { conn, busy: false, turn: None }
     }
 
-    pub async fn begin(&mut self, statement: SqlStr) -> sqlx::Result<()> {
+    pub async fn begin(&mut self, statement: SqlStr, resource: &Resource<DB>) -> sqlx::Result<()> {
+        let turn = resource.write_turn().await;
         self.busy = true;
         let result = DB::TransactionManager::begin(&mut self.conn, Some(statement)).await;
         self.busy = false;
+        self.turn = turn.filter(|_| result.is_ok());
         result
     }
 
@@ -30,11 +36,13 @@ impl<DB: Dialect> Held<DB> {
         self.busy = true;
         let result = DB::TransactionManager::commit(&mut self.conn).await;
         self.busy = false;
+        self.turn.take_if(|_| result.is_ok());
         result
     }
 
     /// Ends the transaction. A connection that fails to is in an unknown state, so it counts as busy.
     pub async fn rollback(&mut self) -> sqlx::Result<()> {
+        let _turn = self.turn.take();
         self.busy = true;
         DB::TransactionManager::rollback(&mut self.conn).await.inspect_err(|_| self.conn.close_on_drop())?;
         self.busy = false;
@@ -43,6 +51,7 @@ impl<DB: Dialect> Held<DB> {
 
     /// Queues a rollback, to be sent before anything else.
     pub fn start_rollback(&mut self) {
+        self.turn = None;
         if self.in_transaction() {
             DB::TransactionManager::start_rollback(&mut self.conn);
         }

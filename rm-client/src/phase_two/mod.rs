@@ -47,13 +47,17 @@ struct Shared<DB: Dialect> {
 }
 
 impl<DB: Dialect> PhaseTwo<DB> {
-    pub fn start(resource: Arc<Resource<DB>>) -> Self {
+    pub async fn start(resource: Arc<Resource<DB>>) -> sqlx::Result<Self> {
         let undo_permits = Semaphore::new(DB::UNDO_CONNECTIONS);
         let shared =
             Arc::new(Shared { resource, idle: Mutex::default(), undo_permits, running: Mutex::default() });
+        if DB::may_be_private(&shared.resource.server) {
+            // Find out now, and not at the first rollback.
+            shared.connection().await?;
+        }
         let (finished, queue) = mpsc::unbounded_channel();
         tokio::spawn(shared.clone().forget_in_batches(queue));
-        Self { shared, finished }
+        Ok(Self { shared, finished })
     }
 }
 
@@ -115,6 +119,7 @@ impl<DB: Dialect> Shared<DB> {
 
     async fn forget(&self, branches: &[Uuid]) -> Fallible<Verdict> {
         let mut conn = self.connection().await?;
+        let _turn = self.resource.write_turn().await;
         let outcome =
             DB::forget(&mut self.resource.session(&mut conn, &self.resource.schema()), branches).await;
         self.give_back(conn, outcome.map(|()| Verdict::Done).map_err(Failure::from))

@@ -20,6 +20,7 @@ pub(super) async fn carry_out<DB: Dialect>(
     branch: Uuid,
     action: Action,
 ) -> Fallible<Verdict> {
+    let _turn = resource.write_turn().await;
     let mut schema = resource.schema();
     let mut reloads = 0;
     loop {

@@ -5,7 +5,7 @@ mod catalog;
 mod store;
 mod values;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use sqlx::{AssertSqlSafe, Executor, SqlSafeStr, SqlStr, Sqlite, SqliteConnection, error::DatabaseError};
@@ -42,6 +42,23 @@ impl Dialect for Sqlite {
 
     async fn open(conn: &mut SqliteConnection, create: bool) -> Fallible<Opened<Self>> {
         store::open(conn, create).await
+    }
+
+    fn write_queue(server: &store::Server) -> Option<Duration> {
+        Some(server.busy_timeout)
+    }
+
+    fn may_be_private(server: &store::Server) -> bool {
+        server.in_memory
+    }
+
+    /// A deferred transaction could read an old snapshot, and could not wait for the write lock afterwards.
+    fn begin_for(statement: SqlStr) -> SqlStr {
+        let mut words = statement.as_str().split(|c: char| !c.is_ascii_alphabetic());
+        match words.any(|word| word.eq_ignore_ascii_case("EXCLUSIVE")) {
+            true => "BEGIN EXCLUSIVE".into_sql_str(),
+            false => Self::BEGIN.into_sql_str(),
+        }
     }
 
     async fn plan(session: &mut Session<'_, Self>, statement: &Statement) -> Fallible<Option<Script>> {

@@ -1,5 +1,7 @@
 //! Tutti's own tables.
 
+use std::time::Duration;
+
 use sqlx::{Executor, Row, Sqlite, SqliteConnection};
 use tutti_sql::{
     Refusal,
@@ -14,12 +16,14 @@ use crate::dialect::{Fallible, NewUndo, Opened, StoredUndo};
 pub struct Server {
     id: String,
     pub(super) enforces_foreign_keys: bool,
+    pub(super) busy_timeout: Duration,
+    pub(super) in_memory: bool,
 }
 
 pub(super) async fn open(conn: &mut SqliteConnection, create: bool) -> Fallible<Opened<Sqlite>> {
-    let facts = "SELECT file, encoding, foreign_keys FROM pragma_database_list, pragma_encoding, \
-                 pragma_foreign_keys WHERE name = 'main'";
-    let (path, encoding, enforces_foreign_keys): (String, String, bool) =
+    let facts = "SELECT file, encoding, foreign_keys, timeout FROM pragma_database_list, pragma_encoding, \
+                 pragma_foreign_keys, pragma_busy_timeout WHERE name = 'main'";
+    let (path, encoding, enforces_foreign_keys, timeout_ms): (String, String, bool, u64) =
         sqlx::query_as(facts).persistent(false).fetch_one(&mut *conn).await?;
     if encoding != "UTF-8" {
         let cause = format!("the database's text is in {encoding}, which the driver does not read exactly");
@@ -42,7 +46,9 @@ pub(super) async fn open(conn: &mut SqliteConnection, create: bool) -> Fallible<
         return Err(Refusal::new(cause, "upgrade Tutti").into());
     }
     let resource = format!("{}/{id}", database_name(&path));
-    Ok(Opened { server: Server { id, enforces_foreign_keys }, resource, syntax: SYNTAX })
+    let busy_timeout = Duration::from_millis(timeout_ms);
+    let server = Server { id, enforces_foreign_keys, busy_timeout, in_memory: path.is_empty() };
+    Ok(Opened { server, resource, syntax: SYNTAX })
 }
 
 /// The database's id and layout version, if Tutti's tables are complete.

@@ -34,18 +34,26 @@ fn over(head: &str, rows: &[Vec<Value>], tail: &str) -> Vec<Bound> {
 }
 
 impl Layout {
+    fn locator_columns(&self) -> Vec<usize> {
+        self.locator.iter().map(|&(at, _)| at).collect()
+    }
+
+    fn names(&self, columns: &[usize]) -> String {
+        columns.iter().map(|&at| self.selected[at].as_str()).collect::<Vec<_>>().join(", ")
+    }
+
     /// Queries for the rows whose `columns` equal one of `values`. A row may come more than once.
     pub fn lookups(&self, columns: &[usize], values: &[Vec<Value>]) -> Vec<Bound> {
-        // A reference matches by its parent's rules, and a key by its own.
+        // A reference also matches by its parent's rules.
         let references = self.as_parents_compare.iter().filter(|(own, _)| own == columns);
         let mut sides: Vec<_> = references.map(|(_, compared)| compared.join(", ")).collect();
-        let mut width = columns.len();
-        if columns == self.table.identity.columns {
-            sides.push(self.located());
-            width = self.locator.len();
-        } else if sides.is_empty() || self.table.keys.iter().any(|key| key.columns == columns) {
-            sides.push(columns.iter().map(|&at| self.selected[at].as_str()).collect::<Vec<_>>().join(", "));
-        }
+        let locator = self.locator_columns();
+        let is_rowid = self.table.identity.columns.len() > locator.len() && columns.starts_with(&locator);
+        let (side, width) = match is_rowid || columns == locator {
+            true => (self.located(), locator.len()),
+            false => (self.names(columns), columns.len()),
+        };
+        sides.push(side);
         sides.dedup();
         let values: Vec<_> = values.iter().map(|row| row[..width].to_vec()).collect();
         let select =
@@ -72,7 +80,7 @@ impl Schema {
             triggers.iter().map(|trigger| plain(format!("DROP TRIGGER main.{}", quote(&trigger.name))));
         let mut statements: Vec<_> = drops.collect();
 
-        let locator: Vec<_> = layout.locator.iter().map(|&(at, _)| at).collect();
+        let locator = layout.locator_columns();
         let keys: Vec<_> = rows.iter().filter_map(|row| Some(pick(row.before.as_ref()?, &locator))).collect();
         let delete =
             format!("DELETE FROM {} WHERE ({}) IN (SELECT * FROM (", layout.name(), layout.located());
@@ -80,10 +88,9 @@ impl Schema {
         for (existed, columns) in [(true, &table.stored_columns().collect()), (false, insert_columns)] {
             let rows = rows.iter().rev().filter(|row| row.before.is_some() == existed);
             let rows: Vec<_> = rows.filter_map(|row| Some(pick(row.after.as_ref()?, columns))).collect();
-            let names: Vec<_> = columns.iter().map(|&at| layout.selected[at].as_str()).collect();
             // `OR ABORT` overrides a constraint's own `ON CONFLICT`.
             statements.extend(over(
-                &format!("INSERT OR ABORT INTO {} ({})", layout.name(), names.join(", ")),
+                &format!("INSERT OR ABORT INTO {} ({})", layout.name(), layout.names(columns)),
                 &rows,
                 "",
             ));
