@@ -3,8 +3,9 @@
 #
 #   start_servers test|bench NAME...     NAME is postgres, postgres15, mysql or mariadb
 #
-# exports TUTTI_TEST_<NAME>_URL, an admin account, for each NAME. A server whose variable is already set
-# is left alone. Those started here end with the script, however it ends.
+# exports TUTTI_TEST_<NAME>_URL or TUTTI_BENCH_<NAME>_URL, an admin account, for each NAME. They differ
+# because test servers do not flush. A server whose variable is already set is left alone. Those started
+# here end with the script, however it ends.
 
 if ((EUID == 0)); then
   # PostgreSQL refuses to run as root, so the servers run as nobody, who cannot read root's home.
@@ -34,8 +35,6 @@ quietly() {
   say "$output"
   die "could not $1"
 }
-
-url_variable() { echo "TUTTI_TEST_${1^^}_URL"; }
 
 install_from_conda() {
   local name=$1 package=$2
@@ -158,7 +157,7 @@ SQL
 start_servers() {
   local purpose=$1 name variable url port
   for name in "${@:2}"; do
-    variable=$(url_variable "$name")
+    variable=TUTTI_${purpose^^}_${name^^}_URL
     [[ -n ${!variable:-} ]] && continue
     [[ -n $scratch ]] || make_scratch
     install_program "$name"

@@ -1,6 +1,10 @@
 //! Whole-system tests: a real coordinator, real databases, real sockets. `tests/run` runs them all.
 
 mod rig;
+mod shop;
 mod tm;
 mod sqlite;
 mod sqlite_guards;
+mod sqlite_tangles;
+mod postgres;
+mod postgres_statements;

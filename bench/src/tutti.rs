@@ -1,0 +1,63 @@
+//! A real `tutti` process on its default settings.
+
+use std::{env, fs, process::Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tempfile::TempDir;
+use tokio::{
+    io::{AsyncBufReadExt, BufReader},
+    process::{Child, Command},
+};
+use tutti_proto::{Xid, v1::State};
+use tutti_tm::Client;
+
+pub struct Tutti {
+    pub client: Client,
+    process: Child,
+    _data: TempDir,
+}
+
+impl Tutti {
+    /// Starts the binary that was built beside this one, with an empty store.
+    pub async fn start() -> Result<Self> {
+        let (program, data) = (env::current_exe()?.with_file_name("tutti"), TempDir::new()?);
+        let mut process = Command::new(&program)
+            .args(["serve", "--log", "warn", "--listen", "127.0.0.1:0", "--data-dir"])
+            .arg(data.path())
+            .env_clear()
+            .stdout(Stdio::piped())
+            .kill_on_drop(true)
+            .spawn()
+            .with_context(|| format!("cannot start {}", program.display()))?;
+        let mut line = String::new();
+        BufReader::new(process.stdout.as_mut().context("no output")?).read_line(&mut line).await?;
+        let url = line.trim().strip_prefix("listening on ").context("the coordinator did not start")?;
+        Ok(Self { client: Client::connect(url).await?, process, _data: data })
+    }
+
+    /// Runs `body` as a global transaction, and returns its XID if it commits.
+    pub async fn transaction(&self, body: impl Future<Output = Result<()>>) -> Result<Xid> {
+        let body = async {
+            body.await?;
+            anyhow::Ok(tutti_tm::current().context("no transaction")?.xid().clone())
+        };
+        Ok(self.client.transaction("bench", body).await?)
+    }
+
+    /// The most memory that the process has held.
+    pub fn peak_rss_mb(&self) -> Result<f64> {
+        let pid = self.process.id().context("the coordinator has ended")?;
+        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        Ok(peak.context("the kernel reports no peak")?.trim().parse::<f64>()? / 1024.0)
+    }
+
+    /// Waits until the coordinator has these transactions as committed, with phase two over.
+    pub async fn settled(&self, xids: &[Xid]) -> Result<()> {
+        for xid in xids {
+            let state = self.client.settled(xid).await?.state();
+            ensure!(state == State::Committed, "{xid} ended as {state:?}");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,5 @@
+//! `cargo run -p shop`
+
+fn main() -> std::process::ExitCode {
+    shop::main()
+}
