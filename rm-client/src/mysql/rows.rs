@@ -1,0 +1,81 @@
+//! Reads images of rows by their keys.
+
+use sqlx::MySql;
+use tutti_sql::{
+    mysql::{Layout, Lookup, dedup},
+    rows::{Image, Value},
+};
+
+use super::{
+    Server,
+    catalog::Known,
+    guard::Check,
+    wire::{raw, read, values},
+};
+use crate::dialect::{Fallible, Session};
+
+impl Known {
+    /// Locks and reads the rows whose `columns` have one of `values`, and makes `check` if there is one.
+    pub async fn fetch(
+        &self,
+        session: &mut Session<'_, MySql>,
+        columns: &[usize],
+        values: &[Vec<Value>],
+        check: Option<Check<'_>>,
+    ) -> Fallible<Vec<Image>> {
+        if let [value] = values
+            && let Some(images) = self.fetch_one(session, columns, value, check).await?
+        {
+            return Ok(images);
+        }
+        if let Some(check) = check {
+            self.check(session, check).await?;
+        }
+        Ok(search(session, &self.layout, &Lookup::by(columns), values, true).await?)
+    }
+
+    /// As [`fetch`](Self::fetch), by identity.
+    pub async fn fetch_rows(
+        &self,
+        session: &mut Session<'_, MySql>,
+        keys: &[Vec<Value>],
+        check: Option<Check<'_>>,
+    ) -> Fallible<Vec<Image>> {
+        self.fetch(session, &self.layout.table.identity.columns, keys, check).await
+    }
+}
+
+/// Reads each row that has one of `values`, once. Without `lock`, it sees the transaction's snapshot.
+pub(super) async fn search(
+    session: &mut Session<'_, MySql>,
+    layout: &Layout,
+    lookup: &Lookup,
+    values: &[Vec<Value>],
+    lock: bool,
+) -> sqlx::Result<Vec<Image>> {
+    let (mut images, mut queries) = (Vec::new(), 0);
+    for sql in layout.select(lookup, values, lock) {
+        images.append(&mut read(session.conn, raw(sql), layout.width()).await?);
+        queries += 1;
+    }
+    if queries > 1 && !layout.table.identity.columns.is_empty() {
+        dedup(&layout.table, &mut images);
+    }
+    Ok(images)
+}
+
+/// Those of the identities `keys` that have a committed row.
+pub(super) async fn committed(
+    server: &Server,
+    layout: &Layout,
+    keys: &[Vec<Value>],
+) -> sqlx::Result<Vec<Vec<Value>>> {
+    let lookup = Lookup::by(&layout.table.identity.columns);
+    let mut found = Vec::new();
+    for sql in layout.select(&lookup, keys, false) {
+        for row in server.observe(&sql).await?.iter().flatten() {
+            found.push(tutti_sql::mysql::identity(&layout.table, &values(row, layout.width())?));
+        }
+    }
+    Ok(found)
+}

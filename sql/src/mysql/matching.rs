@@ -1,0 +1,323 @@
+//! Plans for statements that match existing rows: UPDATE, DELETE and locking reads.
+//!
+//! The rows are imaged under lock first. If the condition will pick the same rows again, the user's own
+//! statement runs and its count is checked. Otherwise it is pinned to the imaged keys.
+
+use std::sync::Arc;
+
+use super::{
+    Layout, Lookup,
+    expression::{Depends, aggregates, depends, discard, lock_subqueries},
+    lookup::NO_LIMIT,
+    search::{Search, Verb},
+};
+use crate::{
+    Refusal,
+    rows::{Event, Image, Value, pick},
+    text::{Span, Splice, TableRef, TokenKind, Tokens},
+};
+
+/// A table whose rows a statement changes or locks.
+#[derive(Debug)]
+pub struct Target {
+    /// The table.
+    pub layout: Arc<Layout>,
+    /// The columns that the statement assigns to.
+    pub assigned: Vec<usize>,
+    handle: String,
+    /// Columns of the identity that it assigns to, each with where the image query gives the new value.
+    moves: Vec<(usize, usize)>,
+}
+
+impl Target {
+    /// Whether the statement assigns to its identity.
+    pub fn moves_rows(&self) -> bool {
+        !self.moves.is_empty()
+    }
+
+    /// The identity that a row will have, given the image query's values before the images; `None` if
+    /// storing them may alter them.
+    pub fn next_identity(&self, image: &Image, leading: &[Value]) -> Option<Vec<Value>> {
+        let value = |&at: &usize| match self.moves.iter().rfind(|(column, _)| *column == at) {
+            Some(&(_, from)) => self.layout.encoding(at).stored(leading[from].clone()?).map(Some),
+            None => Some(image[at].clone()),
+        };
+        self.layout.table.identity.columns.iter().map(value).collect()
+    }
+}
+
+/// How sure it is that a statement will act on the rows that were imaged for it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Aim {
+    /// It names one row by a unique key.
+    Point,
+    /// It will match those rows, and others only if they have appeared since.
+    Steady,
+    /// It may choose other rows, so it must be pinned.
+    Loose,
+    /// Nothing can be foreseen, so its tables are compared whole.
+    Blind,
+}
+
+/// The plan of an UPDATE, a DELETE or a locking read.
+#[derive(Debug)]
+pub struct Matching {
+    /// What it does.
+    pub verb: Verb,
+    /// The tables that it does it to.
+    pub targets: Vec<Target>,
+    /// How it is kept to the imaged rows.
+    pub aim: Aim,
+    /// Locks the matched rows, and ends with an image of each target. It takes the user's arguments.
+    pub image: String,
+    /// A row that it matches is sure to be deleted, if it is a DELETE.
+    pub thorough: bool,
+    /// How many of that query's last columns are Tutti's.
+    pub width: usize,
+    /// It reads several tables.
+    pub joined: bool,
+    /// It takes only shared locks.
+    pub shares: bool,
+    /// The user's text, cut where a further condition goes.
+    pinned: (String, String),
+}
+
+impl Matching {
+    /// `tables` are those of [`Search::tables`] that exist, with their layouts.
+    pub fn new(
+        tokens: &Tokens,
+        search: &Search,
+        tables: &[(&TableRef, Arc<Layout>)],
+    ) -> Result<Self, Refusal> {
+        let mut targets = Vec::new();
+        for (table, layout) in tables {
+            let handle = tokens.ident(table.handle).unwrap_or_default();
+            let owns = |name: &crate::text::Name| {
+                layout
+                    .definition
+                    .position(name.last())
+                    .filter(|_| name.qualifier().is_none_or(|of| same(of, &handle)))
+            };
+            let assigned: Vec<_> = tokens.assigned(search.set.clone()).iter().filter_map(owns).collect();
+            let is_view = layout.definition.fields.is_empty();
+            let is_target = match search.verb {
+                Verb::Update if is_view => tokens.assigned(search.set.clone()).iter().any(|name| {
+                    let is_known =
+                        || tables.iter().any(|(_, other)| other.definition.position(name.last()).is_some());
+                    name.qualifier().map_or_else(|| !is_known(), |of| same(of, &handle))
+                }),
+                Verb::Update => !assigned.is_empty(),
+                _ => search.named.is_empty() || search.named.iter().any(|name| same(name.last(), &handle)),
+            };
+            match search.verb {
+                _ if !is_target => continue,
+                Verb::Update => layout.allows(Event::Update)?,
+                Verb::Delete => layout.allows(Event::Delete)?,
+                Verb::Lock if is_view => layout.allows(Event::Update)?,
+                // No global transaction can have written it.
+                Verb::Lock if layout.table.identity.columns.is_empty() => continue,
+                Verb::Lock if !layout.table.name.schema.is_empty() => layout.allows(Event::Update)?,
+                Verb::Lock => {}
+            }
+            let handle = tokens.token(table.handle).to_owned();
+            targets.push(Target { layout: layout.clone(), assigned, handle, moves: Vec::new() });
+        }
+        if targets.is_empty() && search.verb != Verb::Lock {
+            return Err(Refusal::new(
+                "the statement's target is not a table",
+                "name a base table and its columns",
+            ));
+        }
+        let joined = search.sources.len() > 1;
+        let mut plan = Self {
+            verb: search.verb,
+            targets,
+            aim: Aim::Loose,
+            image: String::new(),
+            thorough: !joined && !search.ignore,
+            pinned: Default::default(),
+            width: 0,
+            joined,
+            shares: search.verb == Verb::Lock && tokens.find(search.lock.clone(), &["FOR UPDATE"]).is_none(),
+        };
+        let (leading, foreseen) = plan.leading(tokens, search);
+        plan.aim = if foreseen { plan.choose_aim(tokens, search) } else { Aim::Blind };
+        plan.width = leading.len() + plan.targets.iter().map(|target| target.layout.width()).sum::<usize>();
+        plan.image = plan.image_query(tokens, search, leading);
+        plan.pinned = plan.cut(tokens, search);
+        Ok(plan)
+    }
+
+    /// What the image query selects for the SET list, and whether that tells each row's next identity.
+    fn leading(&mut self, tokens: &Tokens, search: &Search) -> (Vec<String>, bool) {
+        let in_order = tokens.parameters(search.from.clone()).next().is_none();
+        let (mut items, mut foreseen, mut earlier) = (Vec::new(), true, Vec::new());
+        for item in tokens.split(search.set.clone(), ",") {
+            let Some((name, equals)) = tokens.name(item.start) else { continue };
+            let value = equals + 1..item.end;
+            let mut selected = discard(tokens, value.clone());
+            for target in &mut self.targets {
+                let Layout { definition, table, .. } = &*target.layout;
+                let is_own =
+                    name.qualifier().is_none_or(|of| same(of, target.handle.trim_matches(['`', '"'])));
+                let column = definition
+                    .position(name.last())
+                    .filter(|at| is_own && table.identity.columns.contains(at));
+                let Some(at) = column else { continue };
+                // An assignment sees the results of those before it.
+                let follows = value
+                    .clone()
+                    .filter_map(|at| tokens.ident(at))
+                    .any(|name| earlier.contains(&name.to_lowercase()));
+                let steady =
+                    depends(tokens, value.clone()) == Depends::OnRow && !tokens.is(value.start, "DEFAULT");
+                match target.layout.encoding(at).evaluate(tokens.text(value.clone())) {
+                    Some(next) if steady && in_order && !follows && !search.ignore => {
+                        target.moves.push((at, items.len()));
+                        selected = Some(next);
+                    }
+                    _ => foreseen = false,
+                }
+            }
+            items.extend(selected.filter(|_| in_order).map(|item| format!("{item} AS ''")));
+            earlier.push(name.last().to_lowercase());
+        }
+        for Target { layout, assigned, .. } in self.targets.iter().filter(|_| self.verb == Verb::Update) {
+            foreseen &= !layout
+                .side_effects(Event::Update, assigned)
+                .iter()
+                .any(|at| layout.table.identity.columns.contains(at));
+        }
+        (items, foreseen)
+    }
+
+    fn choose_aim(&self, tokens: &Tokens, search: &Search) -> Aim {
+        let condition = depends(tokens, search.filter.clone());
+        let whole =
+            condition.max(depends(tokens, search.from.clone())).max(depends(tokens, search.with.clone()));
+        if self.verb == Verb::Lock {
+            // It runs first, and what it has locked still matches afterwards.
+            let steady = whole == Depends::OnRow && !search.is_limited(tokens);
+            return if steady { Aim::Steady } else { Aim::Loose };
+        }
+        if self.joined {
+            // A join's condition stays live when it is pinned, so chance would get two throws.
+            return if whole == Depends::OnChance { Aim::Blind } else { Aim::Loose };
+        }
+        if condition > Depends::OnRow || search.ignore || search.limit.is_some() {
+            return Aim::Loose;
+        }
+        let layout = &self.targets[0].layout;
+        let fixed = fixed_columns(tokens, search.filter.clone(), layout);
+        let is_named = |columns: Vec<usize>| columns.iter().all(|at| fixed.contains(at));
+        if layout.unique_indexes().filter_map(|index| index.columns()).any(is_named) {
+            Aim::Point
+        } else {
+            Aim::Steady
+        }
+    }
+
+    fn image_query(&self, tokens: &Tokens, search: &Search, mut items: Vec<String>) -> String {
+        let mut splice = Splice::new(tokens);
+        let ranked = self.verb != Verb::Lock || search.is_limited(tokens);
+        if self.verb != Verb::Lock {
+            lock_subqueries(&mut splice, tokens, tokens.all());
+        } else if ranked && tokens.is(search.tail.start, "ORDER BY") {
+            // The order may refer to the user's own columns.
+            items.push(tokens.text(search.list.clone()).to_owned());
+        } else {
+            items.extend(discard(tokens, search.list.clone()));
+        }
+        let image = if self.verb == Verb::Lock { Layout::identity_image } else { Layout::image };
+        items.extend(self.targets.iter().map(|target| image(&target.layout, &target.handle)));
+
+        let unused = |span: Span| discard(tokens, span).map(|null| format!("{null} IS NULL"));
+        let tail = if ranked { search.tail.clone() } else { search.tail.start..search.tail.start };
+        let mut conditions = vec!["TRUE".to_owned()];
+        if tokens.parameters(search.from.clone()).next().is_some() {
+            conditions.extend(unused(search.set.clone()));
+        }
+        conditions.extend(
+            (!search.filter.is_empty()).then(|| format!("({})", splice.render(search.filter.clone()))),
+        );
+        let rest = tail.end..tokens.all().end;
+        // What follows the order and the limit has no place in a query, except for its arguments.
+        let late = unused(rest)
+            .map(|unused| if tail.is_empty() { format!(" AND {unused}") } else { format!(", {unused}") });
+        let limit = if ranked && search.limit.is_some() { "" } else { NO_LIMIT };
+        let lock = if search.lock.is_empty() { "FOR UPDATE" } else { tokens.text(search.lock.clone()) };
+        format!(
+            "{} SELECT {} FROM {} WHERE {} {}{} {limit} {lock}",
+            splice.render(search.with.clone()),
+            items.join(", "),
+            splice.render(search.from.clone()),
+            conditions.join(" AND "),
+            splice.render(tail),
+            late.unwrap_or_default(),
+        )
+    }
+
+    fn cut(&self, tokens: &Tokens, search: &Search) -> (String, String) {
+        let Span { start, end } = search.filter;
+        let rest = format!(" {}", tokens.text(end..tokens.all().end));
+        if start == end {
+            return (format!("{} WHERE ", tokens.text(0..start)), rest);
+        }
+        // A steady condition stays live, so that it raises the errors that it would have.
+        let live = self.joined || depends(tokens, start..end) == Depends::OnRow;
+        let bypass = if live { "" } else { "TRUE OR " };
+        (format!("{} ({bypass}({})) AND ", tokens.text(0..start), tokens.text(start..end)), rest)
+    }
+
+    /// The user's statement, kept to `rows` of each target. It takes the user's arguments.
+    pub fn pinned(&self, rows: &[Vec<Image>]) -> String {
+        let pin = |(Target { layout, handle, .. }, rows): (&Target, &Vec<Image>)| {
+            let identity = &layout.table.identity.columns;
+            let keys: Vec<_> = rows.iter().map(|image| pick(image, identity)).collect();
+            let condition = layout.condition(handle, &Lookup::by(identity), &keys);
+            // An outer join may have no row for it.
+            if self.joined {
+                format!("({condition} OR {handle}.{} IS NULL)", layout.column(identity[0]))
+            } else {
+                condition
+            }
+        };
+        let pins: Vec<_> = self.targets.iter().zip(rows).map(pin).collect();
+        [self.pinned.0.as_str(), &pins.join(" AND "), &self.pinned.1].concat()
+    }
+}
+
+/// Whether aliases ignore case depends on the server. Taking too many tables for targets does no harm.
+fn same(a: &str, b: &str) -> bool {
+    a.to_lowercase() == b.to_lowercase()
+}
+
+/// The columns that `condition` requires to equal a constant.
+fn fixed_columns(tokens: &Tokens, condition: Span, layout: &Layout) -> Vec<usize> {
+    let condition = tokens.unbracketed(condition);
+    if tokens.find(condition.clone(), &["OR", "XOR", "||", "BETWEEN", "CASE"]).is_some() {
+        return Vec::new();
+    }
+    let fixed = |term: Span| {
+        let term = tokens.unbracketed(term);
+        let (name, equals) = tokens.name(term.start)?;
+        let is_constant =
+            matches!(tokens.kind(equals + 1)?, TokenKind::Parameter | TokenKind::Number | TokenKind::String);
+        layout
+            .definition
+            .position(name.last())
+            .filter(|_| tokens.is(equals, "=") && is_constant && equals + 2 == term.end)
+    };
+    tokens.split(condition, "AND").into_iter().filter_map(fixed).collect()
+}
+
+impl Search {
+    /// Whether a locking read returns, and so locks, only the first few of the rows that match.
+    fn is_limited(&self, tokens: &Tokens) -> bool {
+        let skips = |limit: &Span| tokens.find(limit.clone(), &[",", "OFFSET"]).is_some();
+        self.limit.as_ref().is_some_and(|limit| !skips(limit))
+            && !tokens.is_any(self.tail.start, &["GROUP BY", "HAVING", "WINDOW"])
+            && !aggregates(tokens, self.list.clone())
+            && !aggregates(tokens, self.tail.clone())
+    }
+}
