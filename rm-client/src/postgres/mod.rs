@@ -1,1 +1,159 @@
-//! AT mode on PostgreSQL.
+//! AT mode on PostgreSQL 15 and later.
+
+mod capture;
+mod catalog;
+mod open;
+mod plan;
+mod rows;
+mod spread;
+
+use std::sync::Arc;
+
+use sqlx::{
+    AssertSqlSafe, PgConnection, Postgres, Row, SqlSafeStr, SqlStr,
+    error::DatabaseError,
+    postgres::{PgDatabaseError, PgSeverity},
+};
+use tutti_sql::{
+    postgres::{DDL, Facts, Garbled},
+    rows::{Image, Restoration, Table, TableName, Value},
+    text::Statement,
+};
+use uuid::Uuid;
+
+use crate::dialect::{Captured, Dialect, Failure, Fallible, NewUndo, Opened, Query, StoredUndo};
+
+type Session<'a> = crate::dialect::Session<'a, Postgres>;
+
+impl Dialect for Postgres {
+    type Server = open::Server;
+    type Catalog = catalog::Catalog;
+    type Plan = plan::Plan;
+
+    const DDL: &'static [&'static str] = DDL;
+    const ATOMIC_TEXT: bool = true;
+    const UNDO_CHECKS_PARENTS: bool = true;
+
+    async fn open(conn: &mut PgConnection, create: bool) -> Fallible<Opened<Self>> {
+        open::open(conn, create).await
+    }
+
+    async fn plan(session: &mut Session<'_>, statement: &Statement) -> Fallible<Option<Self::Plan>> {
+        plan::plan(session, statement).await
+    }
+
+    async fn capture(
+        session: &mut Session<'_>,
+        plan: &Self::Plan,
+        query: &Query<Self>,
+    ) -> Fallible<Captured<Self>> {
+        capture::capture(session, plan, query).await
+    }
+
+    fn survives(error: &sqlx::Error) -> bool {
+        let reported =
+            error.as_database_error().and_then(|error| error.try_downcast_ref::<PgDatabaseError>());
+        reported.is_some_and(|error| error.severity() == PgSeverity::Error)
+    }
+
+    async fn table(session: &mut Session<'_>, name: &TableName) -> Fallible<Option<Arc<Table>>> {
+        Ok(catalog::by_name(session, name).await?.map(|relation| relation.table.clone()))
+    }
+
+    async fn fetch(
+        session: &mut Session<'_>,
+        table: &Table,
+        columns: &[usize],
+        values: &[Vec<Value>],
+    ) -> Fallible<Vec<Image>> {
+        rows::fetch(session, table, columns, values).await
+    }
+
+    async fn store_undo(session: &mut Session<'_>, undo: NewUndo<'_>) -> sqlx::Result<()> {
+        let idle_ms = undo.idle_limit.as_millis().min(i32::MAX as u128).to_string();
+        for (number, chunk) in (0i32..).zip(undo.chunks) {
+            let insert = for_branch(&session.server.store_undo, undo.branch);
+            insert.bind(number).bind(undo.xid).bind(chunk).bind(&idle_ms).execute(&mut *session.conn).await?;
+        }
+        Ok(())
+    }
+
+    async fn adopt(_: &mut PgConnection, _: &Self::Server) -> sqlx::Result<()> {
+        // Every setting that phase two needs is local to its transaction.
+        Ok(())
+    }
+
+    fn undo_begin(server: &Self::Server) -> SqlStr {
+        server.undo_begin.clone()
+    }
+
+    async fn load_undo(session: &mut Session<'_>, branch: Uuid) -> sqlx::Result<Option<StoredUndo>> {
+        let (server, conn) = (session.server, &mut *session.conn);
+        let mut rows = for_branch(&server.load_undo, branch).fetch_all(&mut *conn).await?;
+        // Only an insert waits for a row that is not yet committed.
+        while rows.is_empty() {
+            if for_branch(&server.probe_fence, branch).execute(&mut *conn).await?.rows_affected() == 1 {
+                return Ok(None);
+            }
+            rows = for_branch(&server.load_undo, branch).fetch_all(&mut *conn).await?;
+        }
+        let chunks: Vec<&[u8]> = rows.iter().map(|row| row.try_get(2)).collect::<Result<_, _>>()?;
+        Ok(Some(StoredUndo {
+            format: rows[0].try_get(0)?,
+            done: rows[0].try_get(1)?,
+            bytes: chunks.concat(),
+        }))
+    }
+
+    async fn restore(session: &mut Session<'_>, step: &[Restoration]) -> Fallible<()> {
+        rows::restore(session, step).await
+    }
+
+    async fn mark_undone(session: &mut Session<'_>, branch: Uuid) -> sqlx::Result<()> {
+        for_branch(&session.server.mark_undone, branch).execute(&mut *session.conn).await.map(drop)
+    }
+
+    async fn forget(session: &mut Session<'_>, branches: &[Uuid]) -> sqlx::Result<()> {
+        let sql = session.server.home.forget(branches.iter().map(Uuid::as_u128));
+        execute(session.conn, AssertSqlSafe(sql)).await
+    }
+
+    fn is_permanent(error: &dyn DatabaseError) -> bool {
+        // Unsupported, bad data, constraints, triggers, routines, rights and syntax, check options, PL/pgSQL.
+        let classes = ["0A", "21", "22", "23", "27", "2F", "38", "39", "42", "44", "54", "P0"];
+        error.code().is_some_and(|code| classes.iter().any(|class| code.starts_with(class)))
+    }
+}
+
+fn for_branch<'q>(
+    sql: &SqlStr,
+    branch: Uuid,
+) -> sqlx::query::Query<'q, Postgres, sqlx::postgres::PgArguments> {
+    sqlx::query(sql.clone()).bind(&*branch.simple().encode_lower(&mut Uuid::encode_buffer()))
+}
+
+async fn execute(conn: &mut PgConnection, sql: impl SqlSafeStr) -> sqlx::Result<()> {
+    Query::<Postgres>::raw(sql).run(conn).await.map(drop)
+}
+
+/// The first column of each row. The text is not prepared, so it also works outside a transaction behind a pooler.
+async fn texts(conn: &mut PgConnection, sql: impl SqlSafeStr) -> sqlx::Result<Vec<String>> {
+    let output = Query::<Postgres>::raw(sql).run(conn).await?;
+    output.into_iter().filter_map(|item| item.right()).map(|row| row.try_get(0)).collect()
+}
+
+async fn facts(conn: &mut PgConnection, sql: String) -> Fallible<Facts> {
+    Ok(Facts::read(&texts(conn, AssertSqlSafe(sql)).await?)?)
+}
+
+/// Whether a statement that was planned for an older schema could fail in this way.
+fn hints_at_drift(error: &sqlx::Error) -> bool {
+    let code = error.as_database_error().and_then(|error| error.code());
+    code.is_some_and(|code| ["42", "0A", "3F"].iter().any(|class| code.starts_with(class)) && code != "42501")
+}
+
+impl From<Garbled> for Failure {
+    fn from(error: Garbled) -> Self {
+        Self::Sql(sqlx::Error::Decode(error.into()))
+    }
+}

@@ -1,0 +1,99 @@
+//! Checks the server, and finds or creates Tutti's tables.
+
+use std::sync::Arc;
+
+use foldhash::HashSet;
+use parking_lot::RwLock;
+use sqlx::{AssertSqlSafe, PgConnection, Postgres, SqlSafeStr, SqlStr};
+use tutti_sql::{
+    Refusal,
+    postgres::{DDL, Garbled, Home, LAYOUT},
+    text::{Flavor, Syntax},
+};
+
+use super::{execute, texts};
+use crate::dialect::{Fallible, Opened};
+
+const OLDEST_VERSION: u32 = 15;
+
+/// What holds for the life of a pool.
+pub struct Server {
+    pub(super) home: Home,
+    /// The major version.
+    pub(super) version: u32,
+    /// Spellings that have named different tables on different occasions, as with a schema for each tenant.
+    pub(super) roaming: RwLock<HashSet<String>>,
+    pub(super) store_undo: SqlStr,
+    pub(super) undo_begin: SqlStr,
+    pub(super) load_undo: SqlStr,
+    pub(super) probe_fence: SqlStr,
+    pub(super) mark_undone: SqlStr,
+}
+
+pub(super) async fn open(conn: &mut PgConnection, create: bool) -> Fallible<Opened<Postgres>> {
+    let settings = "SHOW server_version_num; SHOW standard_conforming_strings";
+    let [version, conforming] = texts(conn, settings).await?.try_into().map_err(|_| Garbled)?;
+    let version = version.parse::<u32>().map_err(|_| Garbled)? / 10_000;
+    if version < OLDEST_VERSION {
+        let remedy = format!("use version {OLDEST_VERSION} or later");
+        return Err(Refusal::new(format!("PostgreSQL {version} is too old"), remedy).into());
+    }
+    let mut schema = find(conn).await?;
+    if schema.is_none() && create {
+        execute(conn, "BEGIN ISOLATION LEVEL READ COMMITTED").await?;
+        let created = create_tables(conn).await;
+        execute(conn, if created.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
+        schema = created?;
+    }
+    let home = Home::new(
+        &schema.ok_or_else(|| missing("Tutti's tables are missing, or this account may not read them"))?,
+    );
+    let [resource, layout] = texts(conn, AssertSqlSafe(home.identity()))
+        .await?
+        .try_into()
+        .map_err(|_| missing("tutti_resource is empty"))?;
+    if layout.parse::<i32>().map_err(|_| Garbled)? > LAYOUT {
+        let cause =
+            format!("Tutti's tables have layout {layout}, and this release knows only layout {LAYOUT}");
+        return Err(Refusal::new(cause, "upgrade Tutti").into());
+    }
+    let shared = |sql: String| AssertSqlSafe(Arc::<str>::from(sql)).into_sql_str();
+    let server = Server {
+        version,
+        roaming: RwLock::default(),
+        store_undo: shared(home.store_undo()),
+        undo_begin: shared(Home::undo_begin()),
+        load_undo: shared(home.load_undo()),
+        probe_fence: shared(home.probe_fence()),
+        mark_undone: shared(home.mark_undone()),
+        home,
+    };
+    Ok(Opened {
+        server,
+        resource,
+        syntax: Syntax { backslash_escapes: conforming == "off", ..Flavor::Postgres.syntax() },
+    })
+}
+
+async fn find(conn: &mut PgConnection) -> sqlx::Result<Option<String>> {
+    Ok(texts(conn, Home::FIND).await?.into_iter().next())
+}
+
+async fn create_tables(conn: &mut PgConnection) -> Fallible<Option<String>> {
+    execute(conn, Home::CREATION_LOCK).await?;
+    if find(conn).await?.is_none() {
+        execute(conn, AssertSqlSafe(DDL.join(";\n"))).await.map_err(|error| {
+            match error.as_database_error() {
+                Some(error) => {
+                    missing(&format!("Tutti's tables cannot be created: {}", error.message())).into()
+                }
+                None => crate::dialect::Failure::from(error),
+            }
+        })?;
+    }
+    Ok(find(conn).await?)
+}
+
+fn missing(cause: &str) -> Refusal {
+    Refusal::new(cause, "run `AtPool::ddl()` in a migration, and grant this account the use of its tables")
+}

@@ -1,0 +1,127 @@
+//! Runs a statement whose foreign keys may change other rows, which must be imaged before it does.
+
+use std::sync::Arc;
+
+use foldhash::{HashMap, HashSet};
+use sqlx::{AssertSqlSafe, Postgres};
+use tutti_sql::{
+    Refusal,
+    rows::{Action, Changes, Table, TableName, Value, pick},
+};
+
+use super::{
+    Session,
+    capture::{self, Run},
+    execute,
+    plan::Bound,
+    rows,
+};
+use crate::{
+    cascade::{Cascade, Effect},
+    dialect::{Captured, Failure, Fallible, Query},
+};
+
+/// How often a statement is run to learn which rows it changes.
+const MAX_REHEARSALS: usize = 4;
+
+pub(super) async fn run(
+    session: &mut Session<'_>,
+    bound: &Bound,
+    query: &Query<Postgres>,
+) -> Fallible<Captured<Postgres>> {
+    let mut cascade = Cascade::default();
+    let Run { output, mut written, mut locked } = match (&bound.pin, &bound.spreading[..]) {
+        (Some(pin), [effect]) => {
+            let relation = &bound.capture.parts[0].relation;
+            let chosen = query.rewritten(AssertSqlSafe(pin.clone())).run(session.conn).await?;
+            cascade
+                .follow(session, &relation.table, &rows::images(relation, &chosen)?, effect.clone())
+                .await?;
+            capture::run(session, bound, query).await?
+        }
+        (_, []) => {
+            let run = capture::run(session, bound, query).await?;
+            if let Some((table, ..)) = sources(&run.written).first() {
+                let cause = format!("a trigger changed a key of {} that other rows follow", table.name);
+                return Err(Refusal::new(cause, "assign the key in the statement itself").into());
+            }
+            run
+        }
+        _ => rehearse(session, bound, query, &mut cascade).await?,
+    };
+    cascade.finish(session, &mut written).await?;
+    written.append(&mut locked);
+    Ok(Captured { output, changes: written })
+}
+
+/// Runs the statement in a savepoint, and keeps the first run that sets off only cascades already followed.
+async fn rehearse(
+    session: &mut Session<'_>,
+    bound: &Bound,
+    query: &Query<Postgres>,
+    cascade: &mut Cascade,
+) -> Fallible<Run> {
+    let mut followed: HashMap<(TableName, Effect), HashSet<Vec<Value>>> = HashMap::default();
+    let wrote_before = session.wrote;
+    for _ in 0..MAX_REHEARSALS {
+        execute(session.conn, "SAVEPOINT tutti_rehearsal").await?;
+        let unfollowed = match capture::run(session, bound, query).await {
+            Ok(run) => {
+                let mut sources = sources(&run.written);
+                sources.retain_mut(|(table, effect, keys)| {
+                    let known = followed.entry((table.name.clone(), effect.clone())).or_default();
+                    keys.retain(|key| !known.contains(key));
+                    !keys.is_empty()
+                });
+                if sources.is_empty() {
+                    execute(session.conn, "RELEASE tutti_rehearsal").await?;
+                    return Ok(run);
+                }
+                Ok(sources)
+            }
+            // The local transaction stays failed, as it would without Tutti.
+            Err(failure @ Failure::Sql(_)) => return Err(failure),
+            Err(failure) => Err(failure),
+        };
+        execute(session.conn, "ROLLBACK TO tutti_rehearsal; RELEASE tutti_rehearsal").await?;
+        session.wrote = wrote_before;
+        for (table, effect, keys) in unfollowed? {
+            let images = rows::fetch(session, &table, &table.identity.columns, &keys).await?;
+            let known = followed.entry((table.name.clone(), effect.clone())).or_default();
+            known.extend(images.iter().map(|image| pick(image, &table.identity.columns)));
+            cascade.follow(session, &table, &images, effect).await?;
+        }
+    }
+    let cause = "the statement sets off cascades from different rows each time it runs";
+    Err(Refusal::new(cause, "choose its rows first, with SELECT … FOR UPDATE").into())
+}
+
+/// The old identities of the rows whose change a foreign key acts on, by table and by kind of change.
+fn sources(written: &[Changes]) -> Vec<(Arc<Table>, Effect, Vec<Vec<Value>>)> {
+    let mut sources = Vec::new();
+    for Changes { table, rows } in written.iter().filter(|changes| !changes.table.referrers.is_empty()) {
+        let deletes_spread = table.referrers.iter().any(|referrer| referrer.on_delete != Action::None);
+        let acting = table.referrers.iter().filter(|referrer| referrer.on_update != Action::None);
+        let columns: Vec<_> = acting
+            .filter_map(|referrer| table.key(&referrer.key))
+            .flat_map(|key| key.columns.clone())
+            .collect();
+        let (mut deleted, mut moved) = (Vec::new(), Vec::new());
+        for row in rows {
+            match (&row.before, &row.after) {
+                (Some(before), None) if deletes_spread => deleted.push(pick(before, &table.identity.columns)),
+                (Some(before), Some(_)) if row.alters(&columns) => {
+                    moved.push(pick(before, &table.identity.columns))
+                }
+                _ => {}
+            }
+        }
+        let both = [(Effect::Delete, deleted), (Effect::Update(columns), moved)];
+        sources.extend(
+            both.into_iter()
+                .filter(|(_, keys)| !keys.is_empty())
+                .map(|(effect, keys)| (table.clone(), effect, keys)),
+        );
+    }
+    sources
+}

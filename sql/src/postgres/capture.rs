@@ -1,0 +1,452 @@
+//! Rewrites a statement so that it reports the rows that it writes or locks, and otherwise does the same.
+
+use std::sync::Arc;
+
+use super::{
+    Bystanders, Guard, Home, Moment, Outline, Relation, Watch,
+    image::{END_OF_PART, NO_IMAGE, STALE},
+    join,
+    outline::{Act, Piece},
+    quote,
+    returning::{Imaging, output_list, row_name},
+    write::{Verb, Write},
+};
+use crate::{
+    Refusal,
+    rows::Event,
+    text::{Span, Splice, TableRef, Tokens},
+};
+
+/// The first version in which a write can return `old`, and `MERGE` can therefore be captured as it is.
+pub const RETURNS_OLD_ROWS: u32 = 18;
+
+/// Takes the report that a statement left behind.
+pub const TAKE_REPORT: &str =
+    "SELECT current_setting('tutti.report', true) || set_config('tutti.report', '', true)";
+
+/// A statement, with the tables that its names stand for.
+#[derive(Debug)]
+pub struct Capture {
+    pub(super) outline: Arc<Outline>,
+    pub(super) home: Home,
+    have_old: bool,
+    /// One for each of [`Outline::tables`].
+    pub relations: Vec<Arc<Relation>>,
+    /// What it relies on.
+    pub guard: Guard,
+    /// What each part of its report is about.
+    pub parts: Vec<Part>,
+    /// The rows that it needs locked and does not return.
+    pub bystanders: Vec<Bystanders>,
+}
+
+/// One part of a statement's report.
+#[derive(Debug, Clone)]
+pub struct Part {
+    /// The table of its rows.
+    pub relation: Arc<Relation>,
+    /// What may have happened to them. With nothing, they were only locked, and each has one image.
+    pub events: Vec<Event>,
+    /// The columns that an update may assign, itself or through a trigger.
+    pub assigned: Vec<usize>,
+    /// The query of the `WITH` list that has its images, and their column.
+    query: String,
+    column: String,
+}
+
+/// The names of the columns that one piece of a statement yields.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Columns {
+    /// The text tells them.
+    Known(Vec<String>),
+    /// They are those of this statement, which must be prepared and never run.
+    Of(String),
+}
+
+/// The statement to run in the place of the user's. Its count of rows is the user's.
+#[derive(Debug, Clone)]
+pub struct Rewritten {
+    /// Its text.
+    pub sql: Arc<str>,
+    /// Its rows are its report. Otherwise, [`TAKE_REPORT`] gets that.
+    pub reports: bool,
+    /// Its rows are the user's.
+    pub yields: bool,
+}
+
+impl Capture {
+    /// Plans `outline` for `relations`, unless its writes could not be undone. `watch` has what it calls.
+    pub fn new(
+        home: &Home,
+        version: u32,
+        outline: Arc<Outline>,
+        relations: Vec<Arc<Relation>>,
+        watch: &Watch,
+    ) -> Result<Self, Refusal> {
+        let (mut guard, mut parts) = (Guard::new(watch.clone()), Vec::new());
+        for (spelled, relation) in outline.tables.iter().zip(&relations) {
+            guard.add(home, spelled, relation);
+        }
+        for (piece, Piece { act, .. }) in outline.pieces.iter().enumerate() {
+            let mut add = |relation: &Arc<Relation>, events, assigned, column| {
+                parts.push(Part {
+                    relation: relation.clone(),
+                    events,
+                    assigned,
+                    query: format!("tutti{piece}"),
+                    column,
+                });
+            };
+            match act {
+                Act::Write(write, table) => {
+                    let relation = &relations[*table];
+                    let assigned = check_write(&outline.tokens, write, relation)?;
+                    guard.add_triggers(relation);
+                    add(relation, write.events(), assigned, "tutti_images".to_owned());
+                }
+                Act::Lock(_, tables) => {
+                    for (n, (table, at)) in tables.iter().enumerate() {
+                        check_lock(&outline.tokens, table, &relations[*at])?;
+                        add(&relations[*at], Vec::new(), Vec::new(), format!("tutti_locked{n}"));
+                    }
+                }
+            }
+        }
+        let named = |spelled: &str| {
+            Some(relations[outline.tables.iter().position(|table| table == spelled)?].clone())
+        };
+        let bystanders = Bystanders::of(home, &outline, named);
+        for (n, found) in bystanders.iter().enumerate().filter(|(_, found)| found.moment == Moment::Within) {
+            let (query, column) = (format!("tutti_bystanders{n}"), "tutti_images".to_owned());
+            parts.push(Part {
+                relation: found.relation.clone(),
+                events: Vec::new(),
+                assigned: Vec::new(),
+                query,
+                column,
+            });
+        }
+        let capture = Self {
+            outline,
+            home: home.clone(),
+            have_old: version >= RETURNS_OLD_ROWS,
+            relations,
+            guard,
+            parts,
+            bystanders,
+        };
+        for (number, piece) in capture.outline.pieces.iter().enumerate() {
+            capture.add_images(&mut Splice::new(&capture.outline.tokens), number, piece, false)?;
+        }
+        Ok(capture)
+    }
+
+    /// Its tables, as it spells them.
+    pub fn spelled(&self) -> &[String] {
+        &self.outline.tables
+    }
+
+    /// Whether it changes no row when its guard fails.
+    pub fn is_gated(&self) -> bool {
+        self.writes().all(|write| match &write.verb {
+            Verb::Update { .. } | Verb::Delete { .. } => true,
+            _ => single_row(&self.outline.tokens, write).is_some(),
+        })
+    }
+
+    fn writes(&self) -> impl Iterator<Item = &Write> {
+        self.outline.pieces.iter().filter_map(|piece| match &piece.act {
+            Act::Write(write, _) => Some(write),
+            Act::Lock(..) => None,
+        })
+    }
+
+    /// The columns of each piece, for [`rewrite`](Self::rewrite).
+    pub fn columns(&self) -> Vec<Columns> {
+        let Outline { tokens, pieces, ctes, .. } = &*self.outline;
+        let columns = |piece: &Piece| {
+            let (list, tables, sources): (_, Vec<_>, _) = match &piece.act {
+                Act::Write(write, at) => {
+                    let alone = matches!(
+                        write.verb,
+                        Verb::Insert(_)
+                            | Verb::Update { joined: false, .. }
+                            | Verb::Delete { joined: false, .. }
+                    );
+                    (
+                        output_list(tokens, write).unwrap_or_default(),
+                        vec![(&write.target, *at)],
+                        2 - usize::from(alone),
+                    )
+                }
+                Act::Lock(select, tables) => (
+                    select.list.clone(),
+                    tables.iter().map(|(table, at)| (table, *at)).collect(),
+                    select.sources.len(),
+                ),
+            };
+            let items =
+                tokens.split(list, ",").into_iter().map(|item| self.plain_names(item, &tables, sources == 1));
+            if let Some(names) = items.collect::<Option<Vec<_>>>() {
+                return Columns::Known(names.concat());
+            }
+            let query = match ctes.iter().find(|cte| cte.body == piece.span) {
+                Some(cte) => format!("TABLE {}", tokens.token(cte.name)),
+                None if piece.span == self.outline.main => {
+                    return Columns::Of(tokens.text(tokens.all()).to_owned());
+                }
+                None => format!("SELECT * FROM ({}) tutti_piece", tokens.text(piece.span.clone())),
+            };
+            Columns::Of(format!("{}tutti_nothing AS (SELECT) {query}", self.outline.with_list()))
+        };
+        pieces.iter().map(columns).collect()
+    }
+
+    /// The names that an item yields, if it has a label, or is a column or all the columns of one of `tables`.
+    fn plain_names(&self, item: Span, tables: &[(&TableRef, usize)], alone: bool) -> Option<Vec<String>> {
+        let tokens = &self.outline.tokens;
+        if item.len() > 2 && tokens.is(item.end - 2, "AS") {
+            return Some(vec![tokens.ident(item.end - 1)?]);
+        }
+        let qualifier = match item.len() {
+            1 => None,
+            3 if tokens.is(item.start + 1, ".") => Some(tokens.ident(item.start)?),
+            _ => return None,
+        };
+        let named =
+            tables.iter().filter(|(table, _)| qualifier.is_none() || tokens.ident(table.handle) == qualifier);
+        let mut relations = named.map(|(_, at)| &self.relations[*at]);
+        match tokens.ident(item.end - 1) {
+            Some(name) => {
+                relations.any(|relation| relation.table.column(&name).is_some()).then(|| vec![name])
+            }
+            None if tokens.is(item.end - 1, "*") && (alone || qualifier.is_some()) => {
+                let relation = relations.next()?;
+                Some(relation.own_order.iter().map(|&at| relation.table.columns[at].name.clone()).collect())
+            }
+            None => None,
+        }
+    }
+
+    /// The statement to run, given the names of each piece's columns. If `pinned`, it writes the rows that
+    /// [`pin`](Self::pin) chose.
+    pub fn rewrite(&self, columns: &[Vec<String>], pinned: bool) -> Result<Rewritten, Refusal> {
+        let Outline { tokens, pieces, ctes, main, original, .. } = &*self.outline;
+        let aliases = |number: usize| (0..columns[number].len()).map(|at| format!("c{at}"));
+        let output = |number: usize| {
+            let list = aliases(number)
+                .zip(&columns[number])
+                .map(|(alias, name)| format!("{alias} AS {}", quote(name)));
+            format!("SELECT {} FROM tutti{number}", join(list, ", "))
+        };
+        let (mut splice, mut queries) = (Splice::new(tokens), vec![self.guard.query(&self.home)]);
+        let mut waiting = pieces.iter().enumerate().peekable();
+        for top in ctes.iter().map(|cte| &cte.body).chain([main]) {
+            while let Some((number, piece)) = waiting.next_if(|(_, piece)| piece.span.end <= top.end) {
+                let mut own = splice.clone();
+                self.add_images(&mut own, number, piece, pinned)?;
+                let aliases = Some(join(aliases(number), ", ")).filter(|list| !list.is_empty());
+                let aliases = aliases.map(|list| format!("({list})")).unwrap_or_default();
+                queries.push(format!(
+                    "tutti{number} {aliases} AS MATERIALIZED ({})",
+                    own.render(piece.span.clone())
+                ));
+                if piece.span == *top {
+                    splice = Splice::new(tokens);
+                }
+                splice.replace(piece.span.clone(), output(number));
+            }
+            if let Some(index) = ctes.iter().position(|cte| cte.body == *top) {
+                let end = ctes.get(index + 1).map_or(main.start, |next| next.name - 1);
+                queries.push(splice.render(ctes[index].name..end));
+            }
+        }
+        let within = self.bystanders.iter().enumerate().filter(|(_, found)| found.moment == Moment::Within);
+        queries.extend(within.map(|(n, found)| format!("tutti_bystanders{n} AS ({})", found.sql)));
+        let last = pieces.len() - 1;
+        let is_main = pieces[last].span == *main;
+        let silent =
+            is_main && matches!(&pieces[last].act, Act::Write(write, _) if write.returning.is_none());
+        let reports = silent && self.parts.len() == 1;
+        let query = if reports {
+            format!(
+                "SELECT tutti_images FROM tutti{last} UNION ALL SELECT '{STALE}' WHERE NOT {}",
+                Guard::HOLDS
+            )
+        } else if is_main {
+            format!("{} WHERE {}", output(last), self.leave_report(&format!("tutti{last}")))
+        } else {
+            queries.push(format!("tutti_main AS MATERIALIZED ({})", splice.render(main.clone())));
+            format!("SELECT * FROM tutti_main WHERE {}", self.leave_report("tutti_main"))
+        };
+        let sql = format!("{}{} {query}", self.outline.with(), join(queries, ", "));
+        Ok(Rewritten { sql: sql.into(), reports, yields: !silent && original.is_none() })
+    }
+
+    /// A condition that is always true, and leaves the report in a setting. It drives the pieces in the
+    /// server's own order: the main query, and then whatever that left unfinished, from last to first.
+    fn leave_report(&self, main: &str) -> String {
+        let finish = (0..self.outline.pieces.len()).rev().map(|number| format!("tutti{number}"));
+        let finish = [main.to_owned()]
+            .into_iter()
+            .chain(finish)
+            .filter(|_| self.outline.pieces.len() > 1 || main == "tutti_main");
+        let counts = finish.map(|query| format!("(SELECT left(count(*)::text, 0) FROM {query}) || "));
+        let part = |part: &Part| {
+            format!(
+                "coalesce((SELECT string_agg({}, '') FROM {}), '') || '{END_OF_PART}' || ",
+                part.column, part.query
+            )
+        };
+        format!(
+            "(SELECT set_config('tutti.report', {}{}CASE WHEN {} THEN '{END_OF_PART}' ELSE '{STALE}' END, true) IS NOT NULL)",
+            join(counts, ""),
+            join(self.parts.iter().map(part), ""),
+            Guard::HOLDS
+        )
+    }
+
+    fn add_images(
+        &self,
+        splice: &mut Splice,
+        number: usize,
+        piece: &Piece,
+        pinned: bool,
+    ) -> Result<(), Refusal> {
+        let (home, tokens) = (&self.home, &self.outline.tokens);
+        match &piece.act {
+            Act::Write(write, at) => {
+                let imaging = Imaging { home, tokens, write, relation: &self.relations[*at], number };
+                imaging.apply(splice, self.have_old, |splice| self.gate(splice, write, pinned))?;
+            }
+            Act::Lock(select, tables) => {
+                for (n, (table, at)) in tables.iter().enumerate() {
+                    let (row, relation) = (row_name(tokens, table), &self.relations[*at]);
+                    // No global transaction writes a table without a key, so none of its rows is undecided.
+                    let image = match relation.table.identity.columns.is_empty() {
+                        true => "NULL::text".to_owned(),
+                        false => format!(
+                            "CASE WHEN {row}.tableoid IS NOT NULL THEN {} || '{NO_IMAGE}' END",
+                            relation.identity_image(home, row)
+                        ),
+                    };
+                    let comma = if n == 0 && select.list.is_empty() { "" } else { "," };
+                    splice.insert(select.list.end, format!("{comma} {image} AS tutti_locked{n}"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes a write do nothing unless the guard holds, where its form allows that.
+    fn gate(&self, splice: &mut Splice, write: &Write, pinned: bool) {
+        let (tokens, holds) = (&self.outline.tokens, Guard::HOLDS);
+        if let Some(row) = single_row(tokens, write) {
+            // In `INSERT … SELECT`, a literal takes the type of its column just as it does in `VALUES`.
+            splice
+                .replace(row.start - 2..row.start, "SELECT")
+                .replace(row.end..row.end + 1, format!("WHERE {holds}"));
+        }
+        let (Verb::Update { filter, .. } | Verb::Delete { filter, .. }) = &write.verb else { return };
+        let row = row_name(tokens, &write.target);
+        let pins = format!(
+            "{holds} AND ({row}.tableoid, {row}.ctid) IN (SELECT * FROM \
+             unnest((SELECT current_setting('tutti.tables')::oid[]), (SELECT current_setting('tutti.places')::tid[])))"
+        );
+        match filter {
+            Some(filter) if pinned => splice.replace(filter.clone(), pins),
+            Some(filter) => splice.insert(filter.start, format!("{holds} AND (")).insert(filter.end, ")"),
+            None => splice.insert(write.end, format!("WHERE {}", if pinned { &pins } else { holds })),
+        };
+    }
+
+    /// For a lone update or delete with no join: a query that chooses its rows, locks them, and reports them
+    /// as if deleted.
+    pub fn pin(&self) -> Option<String> {
+        let [Piece { span, act: Act::Write(write, at) }] = &self.outline.pieces[..] else { return None };
+        let (Verb::Update { joined: false, filter, .. } | Verb::Delete { joined: false, filter }) =
+            &write.verb
+        else {
+            return None;
+        };
+        let (tokens, holds) = (&self.outline.tokens, Guard::HOLDS);
+        let row = row_name(tokens, &write.target);
+        (*span == self.outline.main).then(|| {
+            format!(
+                "{}{}, tutti_rows AS MATERIALIZED (SELECT {} || '{NO_IMAGE}' AS image, {row}.tableoid AS partition, \
+                 {row}.ctid AS place FROM {} WHERE {holds} AND ({}) FOR UPDATE OF {}) \
+                 SELECT image FROM tutti_rows UNION ALL SELECT CASE WHEN {holds} THEN '' ELSE '{STALE}' END || left(\
+                 set_config('tutti.tables', coalesce(array_agg(partition), '{{}}')::text, true) || \
+                 set_config('tutti.places', coalesce(array_agg(place), '{{}}')::text, true), 0) FROM tutti_rows",
+                self.outline.with_list(),
+                self.guard.query(&self.home),
+                self.relations[*at].image(&self.home, row),
+                write.as_source(tokens),
+                filter.clone().map_or("true", |filter| tokens.text(filter)),
+                tokens.token(write.target.handle),
+            )
+        })
+    }
+}
+
+/// The items of an insert's only row, if they would also do as the list of a `SELECT`.
+fn single_row(tokens: &Tokens, write: &Write) -> Option<Span> {
+    let Verb::Insert(insert) = &write.verb else { return None };
+    let [row] = insert.rows.as_deref()? else { return None };
+    // A row constructor takes its column's type only in `VALUES`.
+    let is_special = |item: Span| {
+        let item = tokens.unbracketed(item);
+        tokens.is_any(item.start, &["DEFAULT", "ROW"]) || tokens.find(item, &[","]).is_some()
+    };
+    (!row.is_empty() && !tokens.split(row.clone(), ",").into_iter().any(is_special)).then(|| row.clone())
+}
+
+/// Refuses a write that could not be undone. Returns the columns that it may assign.
+fn check_write(tokens: &Tokens, write: &Write, relation: &Relation) -> Result<Vec<usize>, Refusal> {
+    let (table, events) = (&relation.table, write.events());
+    events.iter().try_for_each(|&event| table.allows(event))?;
+    if relation.has_heirs && !write.only && !matches!(write.verb, Verb::Insert(_)) {
+        return Err(inherited(relation));
+    }
+    let identity = || table.identity.columns.iter().map(|&at| &table.columns[at].name);
+    if events.contains(&Event::Delete)
+        && identity().any(|name| relation.triggers.insert_stamps.contains(name))
+    {
+        let cause = format!(
+            "a trigger gives every row inserted into {} a new key, so a deleted row cannot be put back",
+            table.name
+        );
+        return Err(Refusal::new(cause, "let the trigger keep a key that is given, or use a default"));
+    }
+    let mut assigned: Vec<_> = write.assigned(tokens).iter().filter_map(|name| table.column(name)).collect();
+    if let Some(&at) = assigned.iter().find(|&&at| relation.attributes[at].always_identity) {
+        let cause = format!(
+            "column {} of {} is GENERATED ALWAYS, so its old value cannot be put back",
+            table.columns[at].name, table.name
+        );
+        return Err(Refusal::new(cause, "leave it alone, or make it GENERATED BY DEFAULT"));
+    }
+    for name in &relation.triggers.assigned {
+        match name {
+            Some(name) => assigned.extend(table.column(name)),
+            None => assigned.extend(0..table.columns.len()),
+        }
+    }
+    Ok(assigned)
+}
+
+fn check_lock(tokens: &Tokens, table: &TableRef, relation: &Relation) -> Result<(), Refusal> {
+    if relation.is_view {
+        let cause = format!("the rows locked through view {} cannot be told", relation.table.name);
+        return Err(Refusal::new(cause, "lock them in its tables"));
+    }
+    if relation.has_heirs && !tokens.is(table.span.start - 1, "ONLY") {
+        return Err(inherited(relation));
+    }
+    Ok(())
+}
+
+fn inherited(relation: &Relation) -> Refusal {
+    let cause = format!("other tables inherit from {}, and share no key with it", relation.table.name);
+    Refusal::new(cause, "say ONLY, and name each table in a statement of its own")
+}

@@ -1,0 +1,217 @@
+//! Decides whether the routines and views that some SQL names may write.
+
+use std::collections::BTreeMap;
+
+use foldhash::{HashMap, HashSet};
+
+use super::{Facts, Home, text_array};
+use crate::text::{Flavor, Name, Routine, Tokens};
+
+/// Built-in functions whose work outlives a global rollback, or that run SQL given as a string.
+const BUILT_IN_EFFECTS: &[&str] = &[
+    "lo_creat",
+    "lo_create",
+    "lo_export",
+    "lo_from_bytea",
+    "lo_import",
+    "lo_put",
+    "lo_truncate",
+    "lo_truncate64",
+    "lo_unlink",
+    "lowrite",
+    "pg_logical_emit_message",
+    "pg_notify",
+    "query_to_xml",
+    "query_to_xml_and_xmlschema",
+    "ts_stat",
+];
+/// Extensions whose compiled functions write nothing, though some are volatile.
+const HARMLESS_EXTENSIONS: &[&str] =
+    &["pg_stat_statements", "pg_trgm", "pg_uuidv7", "pgcrypto", "postgis", "uuid-ossp", "vector"];
+
+/// Routines and views whose redefinition would change a verdict, each with the hash of its versions.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub struct Watch {
+    pub(super) names: BTreeMap<String, i64>,
+    /// Some are routines, not only views.
+    pub has_routines: bool,
+}
+
+impl Watch {
+    /// Adds all that `other` watches.
+    pub fn extend(&mut self, other: &Self) {
+        self.names.extend(other.names.clone());
+        self.has_routines |= other.has_routines;
+    }
+}
+
+/// What is known of some names.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// Nothing that they lead to writes.
+    Harmless(Watch),
+    /// This routine may write.
+    Writes(String),
+    /// These must be looked up first.
+    Unknown(Vec<String>),
+}
+
+/// What the names looked up so far stand for, in any schema: the search path differs between sessions.
+#[derive(Debug, Default)]
+pub struct Routines(HashMap<String, Meaning>);
+
+#[derive(Debug, Default)]
+struct Meaning {
+    /// It is a keyword, a type or a built-in function, which explains a bracket after it.
+    is_built_in: bool,
+    versions: i64,
+    definitions: Vec<Definition>,
+}
+
+#[derive(Debug)]
+struct Definition {
+    schema: String,
+    is_view: bool,
+    /// It belongs to an extension, and so does not change.
+    is_fixed: bool,
+    /// It takes a whole row, so `t.name` may call it.
+    takes_row: bool,
+    body: Routine,
+}
+
+impl Routines {
+    /// The names in a statement, each with whether it is called.
+    pub fn named_in(tokens: &Tokens) -> Vec<(Name, bool)> {
+        // A bracket after a table, an alias or a query's name lists columns.
+        let lists_columns = |at: usize, end: usize| {
+            tokens.is_any(at.wrapping_sub(2), &["INSERT INTO"])
+                || tokens.is(at.wrapping_sub(1), "AS")
+                || tokens.is_any(tokens.skip(end), &["AS ( SELECT", "AS ( VALUES", "AS MATERIALIZED ("])
+                || (tokens.is(at.wrapping_sub(1), ")") && is_derived_table(tokens, at - 1))
+        };
+        let starts = tokens
+            .all()
+            .filter(|&at| !tokens.is(at.wrapping_sub(1), ".") || tokens.ident(at.wrapping_sub(2)).is_none());
+        let named = starts.filter_map(|at| Some((at, tokens.name(at)?)));
+        let names: HashSet<_> =
+            named.map(|(at, (name, end))| (name, tokens.is(end, "(") && !lists_columns(at, end))).collect();
+        names.into_iter().collect()
+    }
+
+    /// The query for the facts about `names`.
+    pub fn query(home: &Home, names: &[String]) -> String {
+        format!(
+            "WITH names AS (SELECT unnest({}) AS wanted)
+SELECT ROW('name', wanted, {versions}, wanted IN (SELECT word FROM pg_get_keywords())
+    OR EXISTS (SELECT FROM pg_proc WHERE proname = wanted::name AND pronamespace = 'pg_catalog'::regnamespace)
+    OR EXISTS (SELECT FROM pg_type WHERE typname = wanted::name))::text FROM names
+UNION ALL SELECT ROW('routine', wanted, nspname, lanname, provolatile,
+    (SELECT min(extname::text) FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
+     WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e'),
+    EXISTS (SELECT FROM pg_type WHERE oid = proargtypes[0] AND typtype IN ('c', 'p')),
+    coalesce((SELECT concat(aggtransfn, '(), ', aggfinalfn, '()') FROM pg_aggregate WHERE aggfnoid = p.oid),
+             pg_get_function_sqlbody(p.oid), prosrc), prokind = 'a')::text
+  FROM names JOIN pg_proc p ON proname = wanted::name JOIN pg_namespace n ON n.oid = pronamespace
+  JOIN pg_language l ON l.oid = prolang WHERE nspname NOT IN ('pg_catalog', 'information_schema')
+UNION ALL SELECT ROW('view', wanted, nspname, pg_get_viewdef(c.oid))::text
+  FROM names JOIN pg_class c ON relname = wanted::name JOIN pg_namespace n ON n.oid = relnamespace
+  WHERE relkind = 'v' AND nspname NOT IN ('pg_catalog', 'information_schema')",
+            text_array(names),
+            versions = home.call("tutti_routines", "ARRAY[wanted]"),
+        )
+    }
+
+    /// Takes in what [`query`](Self::query) returned for `names`.
+    pub fn learn(&mut self, names: &[String], facts: &Facts) {
+        self.0.extend(names.iter().map(|name| (name.clone(), Meaning::default())));
+        let read = |body: &str| Routine::read(body, Flavor::Postgres.syntax());
+        for name in facts.of("name") {
+            let meaning =
+                Meaning { versions: name.number(1), is_built_in: name.flag(2), definitions: Vec::new() };
+            self.0.insert(name.text(0).to_owned(), meaning);
+        }
+        let routines = facts.of("routine").map(|routine| {
+            let trusted = routine.optional(4).is_some_and(|name| HARMLESS_EXTENSIONS.contains(&name));
+            let body = match (routine.text(2), routine.text(3)) {
+                _ if routine.flag(7) => read(routine.text(6)),
+                ("sql" | "plpgsql", _) => read(routine.text(6)),
+                ("c" | "internal", volatility) => {
+                    Routine { writes: volatility == "v" && !trusted, ..Routine::default() }
+                }
+                (_, volatility) => Routine { writes: volatility != "i", ..Routine::default() },
+            };
+            let (is_fixed, takes_row) = (routine.optional(4).is_some(), routine.flag(5));
+            (
+                routine,
+                Definition { schema: routine.text(1).to_owned(), is_view: false, is_fixed, takes_row, body },
+            )
+        });
+        let views = facts.of("view").map(|view| {
+            // A view is one query, whatever its columns are called.
+            let body = Routine { writes: false, ..read(view.text(2)) };
+            let schema = view.text(1).to_owned();
+            (view, Definition { schema, is_view: true, is_fixed: false, takes_row: false, body })
+        });
+        for (fact, definition) in routines.chain(views) {
+            self.0.entry(fact.text(0).to_owned()).or_default().definitions.push(definition);
+        }
+    }
+
+    /// Follows `names`, each with whether it is called, through every routine and view.
+    pub fn judge(&self, names: &[(Name, bool)]) -> Verdict {
+        let (mut watch, mut unknown, mut seen) = (Watch::default(), HashSet::default(), HashSet::default());
+        let mut queue: Vec<_> = names.iter().collect();
+        while let Some(entry @ (name, called)) = queue.pop() {
+            if !seen.insert(entry) {
+                continue;
+            }
+            if *called && BUILT_IN_EFFECTS.contains(&name.last()) {
+                return Verdict::Writes(name.to_string());
+            }
+            let Some(meaning) = self.0.get(name.last()) else {
+                unknown.insert(name.last().to_owned());
+                continue;
+            };
+            let mut watched = |is_routine: bool| {
+                watch.names.insert(name.last().to_owned(), meaning.versions);
+                watch.has_routines |= is_routine;
+            };
+            // It may be created later.
+            if *called && !meaning.is_built_in && meaning.definitions.iter().all(|found| found.is_view) {
+                watched(true);
+            }
+            for found in &meaning.definitions {
+                let in_schema =
+                    name.qualifier().is_none_or(|schema| schema == found.schema || schema == "pg_temp");
+                let is_meant = match (found.is_view, *called) {
+                    (false, false) => found.takes_row && name.qualifier().is_some(),
+                    (true, true) => false,
+                    _ => in_schema,
+                };
+                if !is_meant {
+                    continue;
+                }
+                if found.body.writes {
+                    return Verdict::Writes(format!("{}.{}", found.schema, name.last()));
+                }
+                if !found.is_fixed {
+                    watched(!found.is_view);
+                }
+                queue.extend(&found.body.names);
+            }
+        }
+        if unknown.is_empty() {
+            Verdict::Harmless(watch)
+        } else {
+            Verdict::Unknown(unknown.into_iter().collect())
+        }
+    }
+}
+
+/// Whether the bracket that closes at `end` holds a query. A call may follow `DISTINCT ON (…)` or `OPERATOR(…)`.
+fn is_derived_table(tokens: &Tokens, end: usize) -> bool {
+    let opening = (0..end).rfind(|&at| tokens.is(at, "(") && tokens.skip(at) == end + 1);
+    opening.is_some_and(|at| {
+        tokens.is_any(at + 1, &["SELECT", "VALUES"]) && !tokens.is(at.wrapping_sub(1), "ON")
+    })
+}
