@@ -20,6 +20,8 @@ async fn refusals_name_their_cause() {
          CREATE TRIGGER indexed AFTER UPDATE OF body ON notes BEGIN INSERT INTO words VALUES (NEW.body); END;
          CREATE TRIGGER gone AFTER DELETE ON notes BEGIN SELECT 1; END;
          CREATE TRIGGER stamp AFTER UPDATE ON t BEGIN UPDATE t SET b = b + 1 WHERE id = NEW.id; END;
+         CREATE TABLE tree (id INTEGER PRIMARY KEY, name UNIQUE, up REFERENCES tree ON DELETE SET NULL);
+         INSERT INTO tree VALUES (1, 'root', NULL), (2, 'leaf', 1);
          CREATE TABLE hidden (rowid, _rowid_, oid); CREATE TABLE shadowed (a); CREATE TABLE watched (a);
          CREATE TABLE counted (id INTEGER PRIMARY KEY AUTOINCREMENT); CREATE VIEW v AS SELECT * FROM t"
     ))
@@ -34,6 +36,7 @@ async fn refusals_name_their_cause() {
         ("UPDATE notes SET body = 1", "trigger indexed on notes writes to words"),
         ("REPLACE INTO notes VALUES (1, 1)", "trigger gone"),
         ("UPDATE OR REPLACE t SET a = 2", "trigger stamp"),
+        ("UPDATE OR REPLACE tree SET name = 'root' WHERE id = 2", "the table being updated"),
         ("INSERT OR FAIL INTO t VALUES (3, 3, 3), (4, 1, 1)", "FAIL"),
         ("DELETE FROM hidden", "hide all three"),
         ("INSERT INTO shadowed VALUES (1)", "temporary"),
@@ -164,6 +167,23 @@ async fn an_undo_keeps_what_happened_since() {
 }
 
 #[tokio::test]
+async fn a_reused_rowid_neither_waits_nor_stops_an_undo() {
+    for key in
+        ["k TEXT NOT NULL PRIMARY KEY, v", "k TEXT PRIMARY KEY, v", "k, v, PRIMARY KEY (v, k COLLATE NOCASE)"]
+    {
+        let setup = format!("CREATE TABLE t ({key}); INSERT INTO t VALUES ('a', 1), ('b', 2), ('c', 3)");
+        let Rig { tc, db, pool } = Rig::new(&setup).await;
+        let tx = tc.client.begin("test").await.unwrap();
+        tx.scope(pool.execute("UPDATE t SET k = upper(k) WHERE v = 2; DELETE FROM t WHERE v > 1"))
+            .await
+            .unwrap();
+        pool.local().execute("INSERT INTO t VALUES ('d', 4)").await.unwrap();
+        assert_eq!(tx.rollback().await.progress, Done);
+        assert_eq!(db.rows("SELECT rowid, * FROM t ORDER BY 1").await, ["1|a|1", "2|d|4", "3|c|3", "4|b|2"]);
+    }
+}
+
+#[tokio::test]
 async fn an_undo_stops_rather_than_harm_another_row() {
     let setup = format!(
         "{ITEMS}; CREATE TABLE own (id INTEGER PRIMARY KEY, u UNIQUE ON CONFLICT REPLACE); INSERT INTO own VALUES (1, 1);
@@ -220,6 +240,8 @@ async fn locks_follow_sqlites_idea_of_equality() {
         (first, "SELECT * FROM t WHERE id = 1 FOR UPDATE", true),
         (first, "SELECT id AS n FROM t ORDER BY n LIMIT 1 FOR UPDATE", true),
         (first, "SELECT id AS n FROM t ORDER BY 1 DESC LIMIT 2 FOR UPDATE", false),
+        ("UPDATE t SET nc = 'z', rt = 'z' WHERE id = 1", "SELECT * FROM t LIMIT 1 FOR UPDATE", true),
+        (first, "SELECT * FROM t WHERE live < unixepoch() FOR UPDATE", true),
         (first, "SELECT sum(live) FROM t LIMIT 1 FOR UPDATE", true),
         (first, "SELECT * FROM t a JOIN t b ON b.id = 1 WHERE a.id = 2 FOR UPDATE", true),
         (first, "SELECT * FROM t a JOIN t b ON b.id = 1 WHERE a.id = 2 FOR UPDATE OF A", false),

@@ -10,6 +10,9 @@ use tutti_sql::{
 use super::{catalog, values};
 use crate::dialect::{Captured, Failure, Fallible, Output, Query, Session};
 
+/// `SQLITE_CONSTRAINT_PINNED`, which SQLite raises only while a trigger watches the deletion.
+const PINNED: &str = "2835";
+
 pub(super) async fn capture(
     session: &mut Session<'_, Sqlite>,
     script: &Script,
@@ -41,6 +44,12 @@ pub(super) async fn capture(
     if kept_rows {
         let cause = "the statement failed halfway, and under FAIL it would keep the rows written so far";
         return Err(Refusal::new(cause, "use ABORT, which is the default, or IGNORE").into());
+    }
+    if script.needs_recursion
+        && error.as_database_error().and_then(|error| error.code()).is_some_and(|code| code == PINNED)
+    {
+        let cause = "a row that REPLACE deletes sets off a change to the table being updated";
+        return Err(Refusal::new(cause, "delete the rows that are in the way first").into());
     }
     Err(error.into())
 }

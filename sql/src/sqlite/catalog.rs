@@ -10,7 +10,8 @@ pub const CATALOG_SQL: &str = "\
     SELECT s.type, s.name, s.tbl_name, s.sql, t.type, t.wr, t.strict FROM main.sqlite_schema s
       LEFT JOIN (SELECT * FROM pragma_table_list WHERE schema = 'main' LIMIT -1) t ON t.name = s.name
       ORDER BY s.rowid;
-    SELECT t.name, c.name, c.type, c.pk, c.hidden FROM main.sqlite_schema t, pragma_table_xinfo(t.name, 'main') c
+    SELECT t.name, c.name, c.type, c.pk, c.\"notnull\", c.hidden
+      FROM main.sqlite_schema t, pragma_table_xinfo(t.name, 'main') c
       WHERE t.type = 'table' AND t.rootpage > 0 ORDER BY c.cid;
     SELECT t.name, i.name, i.origin, x.cid, x.coll FROM main.sqlite_schema t, pragma_index_list(t.name, 'main') i,
       pragma_index_xinfo(i.name, 'main') x
@@ -44,6 +45,7 @@ pub(super) struct ColumnInfo {
     pub declared_type: String,
     /// Its place in the primary key, from one; or zero.
     pub key_position: usize,
+    pub nullable: bool,
     pub generated: bool,
 }
 
@@ -87,11 +89,12 @@ pub(super) fn tables([objects, columns, indexes, references]: &[Answer; 4]) -> H
         }
     }
     for row in columns {
-        let [table, name, declared_type, key_position, hidden] = &row[..] else { continue };
+        let [table, name, declared_type, key_position, not_null, hidden] = &row[..] else { continue };
         tables.entry(lower(table)).or_default().columns.push(ColumnInfo {
             name: name.clone(),
             declared_type: declared_type.clone(),
             key_position: key_position.parse().unwrap_or(0),
+            nullable: not_null == "0",
             generated: hidden != "0",
         });
     }

@@ -29,14 +29,14 @@ pub(super) fn statements(
     if write.resolves || layout.resolves {
         return None;
     }
-    if write.event == Event::Insert && !has_returning {
-        script.add(Step::Returning, returning());
-        return Some(());
-    }
     if write.event == Event::Insert {
-        let rowid = Some(layout.located()).filter(|_| layout.has_rowid && is_one_row(tokens, target))?;
-        let inserted = format!("SELECT {list} FROM {} WHERE {rowid} = last_insert_rowid()", layout.name());
-        script.add(Step::Statement, own).add(Step::After(0), inserted);
+        if layout.has_rowid() && is_one_row(tokens, target) {
+            let (table, rowid) = (layout.name(), layout.located());
+            let inserted = format!("SELECT {list} FROM {table} WHERE {rowid} = last_insert_rowid()");
+            script.add(Step::Statement, own).add(Step::After(0), inserted);
+        } else {
+            script.add(Step::Returning, (!has_returning).then(returning)?);
+        }
         return Some(());
     }
 
@@ -67,12 +67,13 @@ pub(super) fn statements(
 
 fn is_one_row(tokens: &Tokens, target: &TableRef) -> bool {
     let source = if tokens.is(target.end, "(") { tokens.skip(target.end) } else { target.end };
-    tokens.is(source, "DEFAULT VALUES")
-        || (tokens.is(source, "VALUES (") && tokens.is(tokens.skip(source + 1), "RETURNING"))
+    let end = tokens.skip(source + 1);
+    tokens.is_any(source, &["DEFAULT VALUES", "VALUES ("])
+        && (end == tokens.all().end || tokens.is(end, "RETURNING"))
 }
 
 /// Whether a condition depends on nothing but the row and the arguments: no call, clock or subquery.
-fn is_steady(tokens: &Tokens, mut condition: Span) -> bool {
+pub(super) fn is_steady(tokens: &Tokens, mut condition: Span) -> bool {
     const GROUPING: &[&str] = &["WHERE", "AND", "OR", "NOT", "IN"];
     const UNSTEADY: &[&str] =
         &["SELECT", "VALUES", "REGEXP", "MATCH", "CURRENT_TIMESTAMP", "CURRENT_DATE", "CURRENT_TIME"];

@@ -87,7 +87,9 @@ impl Places {
     /// The position of the image's key in `rows`, and whether it is new there.
     fn place(&mut self, image: &Image) -> (usize, bool) {
         let next = self.rows.len();
-        let at = *self.by_key.entry(pick(image, &self.layout.table.identity.parts)).or_insert(next);
+        let rowid = [self.layout.locator[0].0];
+        let key = if self.layout.has_rowid() { &rowid[..] } else { &self.layout.table.identity.parts };
+        let at = *self.by_key.entry(pick(image, key)).or_insert(next);
         self.rows.extend((at == next).then_some(Change { before: None, after: None }));
         (at, at == next)
     }

@@ -16,6 +16,39 @@ use crate::{
 
 const ROWID_NAMES: [&str; 3] = ["rowid", "_rowid_", "oid"];
 
+/// What tells a table's rows apart from one transaction to the next. An undeclared rowid is a poor
+/// choice, since SQLite reuses it and `VACUUM` may renumber it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Identity {
+    /// The primary key of a `WITHOUT ROWID` table.
+    WithoutRowid,
+    /// An `INTEGER PRIMARY KEY`, which is the rowid.
+    DeclaredRowid,
+    /// Any other primary key that is `NOT NULL`.
+    Key,
+    /// A primary key that admits NULL, and a made-up column that holds the rowid of the rows that have one.
+    NullableKey,
+    /// The rowid, which every other column has to confirm.
+    Keyless,
+}
+
+impl Identity {
+    fn of(info: &TableInfo) -> Self {
+        let mut key = info.columns.iter().filter(|column| column.key_position > 0).peekable();
+        if info.without_rowid {
+            Self::WithoutRowid
+        } else if key.peek().is_none() {
+            Self::Keyless
+        } else if info.unique_indexes.iter().all(|index| !index.primary) {
+            Self::DeclaredRowid
+        } else if key.any(|column| column.nullable) {
+            Self::NullableKey
+        } else {
+            Self::Key
+        }
+    }
+}
+
 /// How a table's rows are read and found.
 #[derive(Debug, Clone)]
 pub struct Layout {
@@ -25,9 +58,12 @@ pub struct Layout {
     pub(super) selected: Vec<String>,
     /// Where each position of an image after the columns comes from, in `selected`.
     probes: Vec<(usize, Collation)>,
-    /// The rowid or the primary key: each part's position, and SQL that compares as its index does.
+    /// What finds a row within one transaction: the rowid, or else the primary key. Each part has its
+    /// position, and SQL that compares as its index does.
     pub(super) locator: Vec<(usize, String)>,
-    pub(super) has_rowid: bool,
+    pub(super) identity: Identity,
+    /// The primary key, as SQL that compares as its index does.
+    pub(super) primary_key: Vec<(usize, String)>,
     /// Conditions that find the rows with which a trigger's `NEW` shares a unique key.
     pub(super) collisions: Vec<String>,
     /// For each foreign key, its columns, and SQL that compares them as the parent does.
@@ -57,7 +93,8 @@ impl Layout {
             selected: Vec::new(),
             probes: Vec::new(),
             locator: Vec::new(),
-            has_rowid: !info.without_rowid,
+            identity: Identity::of(info),
+            primary_key: Vec::new(),
             collisions: Vec::new(),
             as_parents_compare: Vec::new(),
             replaces: (tokens.all())
@@ -73,64 +110,78 @@ impl Layout {
                 (_, true) => Role::Stamped,
                 _ => Role::Data,
             };
-            layout.add_column(&column.name, role);
+            layout.add_column(&column.name, quote(&column.name), role);
         }
-        if layout.has_rowid {
-            layout.identify_by_rowid(info)?;
+        if layout.has_rowid() {
+            layout.add_rowid(info)?;
         }
         for index in &info.unique_indexes {
-            layout.add_key(index)?;
+            layout.add_key(index, info.columns.len())?;
         }
         Ok(layout)
+    }
+
+    pub(super) fn has_rowid(&self) -> bool {
+        self.identity != Identity::WithoutRowid
     }
 
     pub(super) fn table_mut(&mut self) -> &mut Table {
         Arc::make_mut(&mut self.table)
     }
 
-    fn add_column(&mut self, name: &str, role: Role) {
-        let encoding = match self.types[self.selected.len()].0 {
+    fn add_column(&mut self, name: &str, sql: String, role: Role) -> usize {
+        let at = self.selected.len();
+        let encoding = match self.types.get(at).map_or(Affinity::Numeric, |(affinity, _)| *affinity) {
             Affinity::Numeric => "numeric",
             Affinity::Real => "real",
             Affinity::Text => "text",
             Affinity::None => "any",
         };
-        self.selected.push(quote(name));
+        self.selected.push(sql);
         self.table_mut().columns.push(Column { name: name.into(), id: 0, encoding: encoding.into(), role });
+        at
     }
 
-    fn identify_by_rowid(&mut self, info: &TableInfo) -> Result<(), Refusal> {
-        let all = 0..info.columns.len();
-        let mut columns: Vec<_> = all.clone().filter(|&at| info.columns[at].key_position > 0).collect();
-        let is_declared = columns.len() == 1 && info.unique_indexes.iter().all(|index| !index.primary);
-        if !is_declared {
+    fn add_rowid(&mut self, info: &TableInfo) -> Result<(), Refusal> {
+        let declared = 0..info.columns.len();
+        let in_key: Vec<_> = declared.clone().filter(|&at| info.columns[at].key_position > 0).collect();
+        let at = if self.identity == Identity::DeclaredRowid {
+            in_key[0]
+        } else {
             let name = ROWID_NAMES.into_iter().find(|name| self.column(name).is_none()).ok_or_else(|| {
                 let cause = format!("columns of {} hide all three names of its rowid", info.name);
                 Refusal::new(cause, "rename one of rowid, _rowid_ and oid, or add an INTEGER PRIMARY KEY")
             })?;
-            // VACUUM or a migration may give an undeclared rowid to another row, so more has to match.
-            if columns.is_empty() {
-                columns.extend(all.clone().filter(|&at| self.table.columns[at].role == Role::Data));
+            self.add_column(name, quote(name), if in_key.is_empty() { Role::Data } else { Role::Stamped })
+        };
+        let rowid = self.selected[at].clone();
+        let mut key =
+            Key { name: "rowid".to_owned(), columns: vec![at], parts: vec![at], nulls_collide: false };
+        match self.identity {
+            Identity::DeclaredRowid => self.parent_keys.push((key.clone(), true)),
+            Identity::Keyless => {
+                key.columns.extend(declared.filter(|&at| self.table.columns[at].role == Role::Data))
             }
-            columns.insert(0, all.end);
-            self.types.push((Affinity::Numeric, "BINARY".to_owned()));
-            self.add_column(name, Role::Data);
+            Identity::NullableKey => {
+                let tests: Vec<_> =
+                    in_key.iter().map(|&at| format!("{} IS NULL", self.selected[at])).collect();
+                let sql = format!("iif({}, {rowid}, NULL)", tests.join(" OR "));
+                key.columns = vec![self.add_column("(rowid of a NULL key)", sql.clone(), Role::Generated)];
+                key.parts = vec![self.probe(sql, Collation::Binary)];
+            }
+            Identity::Key | Identity::WithoutRowid => {}
         }
-        let rowid = self.selected[columns[0]].clone();
-        self.collisions.push(format!("{rowid} = NEW.{rowid}"));
-        self.locator.push((columns[0], rowid));
-        let key = Key { name: "rowid".to_owned(), parts: vec![columns[0]], columns, nulls_collide: false };
-        self.parent_keys.extend(is_declared.then(|| (key.clone(), true)));
         self.table_mut().identity = key;
+        self.collisions.push(format!("{rowid} = NEW.{rowid}"));
+        self.locator.push((at, rowid));
         Ok(())
     }
 
-    fn add_key(&mut self, index: &IndexInfo) -> Result<(), Refusal> {
+    fn add_key(&mut self, index: &IndexInfo, declared_columns: usize) -> Result<(), Refusal> {
         let (expressions, condition) = read_index(&index.sql)?;
         // An expression may fail on a row that the index leaves out.
         let if_indexed =
             |sql: &str| condition.as_ref().map_or(sql.to_owned(), |test| format!("iif({test}, {sql}, NULL)"));
-        let is_identity = index.primary && !self.has_rowid;
         let mut key = Key { name: index.name.clone(), ..Key::default() };
         let mut collision = Vec::from_iter(condition.clone());
         let mut may_be_parent = condition.is_none();
@@ -143,7 +194,7 @@ impl Layout {
             let Some(at) = *column else {
                 let sql = expressions.get(term).ok_or_else(|| Refusal::unreadable(&index.name))?;
                 key.parts.push(self.probe(if_indexed(sql), collation));
-                let columns = self.selected[..self.table.columns.len()].iter();
+                let columns = self.selected[..declared_columns].iter();
                 let new = columns.map(|name| format!("NEW.{name} AS {name}")).collect::<Vec<_>>().join(", ");
                 let value = format!("(SELECT {} FROM (SELECT {new}))", if_indexed(sql));
                 collision.push(format!("{sql} = {value} COLLATE {}", collation.name()));
@@ -152,7 +203,7 @@ impl Layout {
             let compared = self.collated(at, collation);
             may_be_parent &= compared == self.selected[at];
             collision.push(format!("{compared} = NEW.{}", self.selected[at]));
-            self.locator.extend(is_identity.then_some((at, compared)));
+            self.primary_key.extend(index.primary.then_some((at, compared)));
             key.columns.push(at);
             key.parts.push(self.probe(self.selected[at].clone(), collation));
         }
@@ -162,9 +213,18 @@ impl Layout {
         key.parts.extend(condition.is_some().then(|| self.probe(if_indexed("1"), Collation::Binary)));
         self.collisions.push(collision.join(" AND "));
         self.parent_keys.extend(may_be_parent.then(|| (key.clone(), index.primary)));
-        match is_identity {
-            true => self.table_mut().identity = key,
-            false => self.table_mut().keys.push(key),
+        if index.primary && !self.has_rowid() {
+            self.locator = self.primary_key.clone();
+        }
+        let is_nullable = self.identity == Identity::NullableKey;
+        let table = self.table_mut();
+        if index.primary && is_nullable {
+            table.identity.columns.splice(..0, key.columns.clone());
+            table.identity.parts.splice(..0, key.parts.clone());
+        }
+        match index.primary && !is_nullable {
+            true => table.identity = key,
+            false => table.keys.push(key),
         }
         Ok(())
     }
@@ -233,7 +293,7 @@ impl Layout {
 
     /// Whether assigning to the columns with these names may change the one at `at`.
     pub(super) fn may_change(&self, assigned: &[String], at: usize) -> bool {
-        let is_rowid = self.has_rowid && self.locator[0].0 == at;
+        let is_rowid = self.has_rowid() && self.locator[0].0 == at;
         self.table.columns[at].role == Role::Generated
             || assigned.iter().any(|name| self.column(name).map_or(is_rowid, |column| column == at))
     }
@@ -247,7 +307,9 @@ impl Layout {
     pub(super) fn may_collide(&self, assigned: &[String]) -> bool {
         let changes =
             |key: &Key| key.columns.is_empty() || key.columns.iter().any(|&at| self.may_change(assigned, at));
-        self.may_move(assigned) || self.table.keys.iter().any(changes)
+        self.may_move(assigned)
+            || self.primary_key.iter().any(|&(at, _)| self.may_change(assigned, at))
+            || self.table.keys.iter().any(changes)
     }
 
     /// The table's name as SQL.

@@ -4,6 +4,8 @@
 use std::sync::Arc;
 
 use super::{
+    direct::is_steady,
+    layout::Layout,
     main_table,
     schema::Schema,
     script::{Builder, Script, Step, numbered},
@@ -19,6 +21,8 @@ const AGGREGATES: &[&str] = &[
     "GROUP_CONCAT (",
     "JSON_GROUP_ARRAY (",
     "JSON_GROUP_OBJECT (",
+    "JSONB_GROUP_ARRAY (",
+    "JSONB_GROUP_OBJECT (",
     "MAX (",
     "MIN (",
     "STRING_AGG (",
@@ -75,31 +79,35 @@ pub(super) fn script(schema: &Schema, tokens: &Tokens) -> Result<Script, Refusal
         }
     }
 
-    let mut script =
-        Builder::new(schema.version, locked.iter().map(|(layout, _)| layout.table.name.name.as_str()));
-    script.add(Step::Statement, tokens.text(0..end));
-    let mut tables = Vec::new();
-    for (layout, handle) in &locked {
-        let index = tables.iter().position(|known| Arc::ptr_eq(known, layout)).unwrap_or_else(|| {
-            tables.push(layout.clone());
-            tables.len() - 1
-        });
-        let parts = layout.locator.iter().map(|&(at, _)| {
-            (
-                format!("{}.{} AS tutti_{at}", tokens.token(*handle), layout.selected[at]),
-                format!("tutti_{at}"),
-            )
-        });
-        let (parts, names): (Vec<_>, Vec<_>) = parts.unzip();
-        let (list, rest) = chooser(tokens, &select, end);
-        let list = list.map(|list| text.render(list) + ", ").unwrap_or_default();
-        let (with, rest) = (text.render(0..select.span.start), text.render(rest));
-        let keys =
-            format!("SELECT {} FROM ({with} SELECT {list}{} {rest})", names.join(", "), parts.join(", "));
+    let (list, rest) = chooser(tokens, &select, end);
+    let list = list.map(|list| text.render(list) + ", ").unwrap_or_default();
+    let (with, rest) = (text.render(0..select.span.start), text.render(rest));
+    let lookup = |(layout, handle): &(Arc<Layout>, usize)| {
+        let names = layout.locator.iter().map(|(at, _)| format!("tutti_{at}")).collect::<Vec<_>>().join(", ");
+        let part = |&(at, _): &(usize, _)| {
+            format!("{}.{} AS tutti_{at}", tokens.token(*handle), layout.selected[at])
+        };
+        let parts = layout.locator.iter().map(part).collect::<Vec<_>>().join(", ");
+        // Otherwise SQLite drops the user's columns, and may then choose another index and so other rows.
+        let chosen = format!("WITH tutti_chosen AS MATERIALIZED ({with} SELECT {list}{parts} {rest})");
         let (list, table, key) = (layout.list(), layout.name(), layout.located());
-        script.add(Step::Locked(index), format!("SELECT {list} FROM {table} WHERE ({key}) IN ({keys})"));
+        format!("SELECT {list} FROM {table} WHERE ({key}) IN ({chosen} SELECT {names} FROM tutti_chosen)")
+    };
+    let lookups: Vec<_> = locked.iter().map(lookup).collect();
+    let look = |script: &mut Builder| {
+        for (index, sql) in lookups.iter().enumerate() {
+            script.add(Step::Locked(index), sql);
+        }
+    };
+
+    let names = locked.iter().map(|(layout, _)| layout.table.name.name.as_str());
+    let mut script = Builder::new(schema.version, names);
+    // A row that the clock lets in or out is found on one side or the other.
+    if !is_steady(tokens, select.list.end..end) {
+        look(&mut script);
     }
-    Ok(script.finish(tables, false))
+    look(script.add(Step::Statement, tokens.text(0..end)));
+    Ok(script.finish(locked.into_iter().map(|(layout, _)| layout).collect(), false))
 }
 
 /// The parts of the query that choose its rows: the select list, if the other clauses may name its items,

@@ -1,6 +1,13 @@
 //! The statements that read rows by their values, and write old rows back.
 
-use super::{layout::Layout, quote, schema::Schema, value::Datum};
+use std::ops::Range;
+
+use super::{
+    layout::{Identity, Layout},
+    quote,
+    schema::Schema,
+    value::Datum,
+};
 use crate::rows::{Event, Restoration, Value, pick};
 
 /// The most values that one statement binds, unless a single row has more.
@@ -34,31 +41,58 @@ fn over(head: &str, rows: &[Vec<Value>], tail: &str) -> Vec<Bound> {
 }
 
 impl Layout {
-    fn locator_columns(&self) -> Vec<usize> {
-        self.locator.iter().map(|&(at, _)| at).collect()
-    }
-
     fn names(&self, columns: &[usize]) -> String {
         columns.iter().map(|&at| self.selected[at].as_str()).collect::<Vec<_>>().join(", ")
     }
 
     /// Queries for the rows whose `columns` equal one of `values`. A row may come more than once.
     pub fn lookups(&self, columns: &[usize], values: &[Vec<Value>]) -> Vec<Bound> {
-        // A reference also matches by its parent's rules.
-        let references = self.as_parents_compare.iter().filter(|(own, _)| own == columns);
-        let mut sides: Vec<_> = references.map(|(_, compared)| compared.join(", ")).collect();
-        let locator = self.locator_columns();
-        let is_rowid = self.table.identity.columns.len() > locator.len() && columns.starts_with(&locator);
-        let (side, width) = match is_rowid || columns == locator {
-            true => (self.located(), locator.len()),
-            false => (self.names(columns), columns.len()),
+        let by = |side: &str, values: &[Vec<Value>]| {
+            let (list, table) = (self.list(), self.name());
+            over(&format!("SELECT {list} FROM {table} WHERE ({side}) IN (SELECT * FROM ("), values, "))")
         };
-        sides.push(side);
-        sides.dedup();
-        let values: Vec<_> = values.iter().map(|row| row[..width].to_vec()).collect();
-        let select =
-            |side| format!("SELECT {} FROM {} WHERE ({side}) IN (SELECT * FROM (", self.list(), self.name());
-        sides.iter().flat_map(|side| over(&select(side), &values, "))")).collect()
+        let (key, compared): (Vec<_>, Vec<_>) = self.primary_key.iter().cloned().unzip();
+        let part = |range: Range<usize>| {
+            let parts = values.iter().map(|row| row[range.clone()].to_vec());
+            parts.filter(|part| !part.contains(&None)).collect::<Vec<_>>()
+        };
+        match self.identity {
+            Identity::Keyless if columns[0] == self.locator[0].0 => by(&self.located(), &part(0..1)),
+            Identity::NullableKey if columns == self.table.identity.columns => {
+                let mut queries = by(&compared.join(", "), &part(0..key.len()));
+                queries.extend(by(&self.located(), &part(key.len()..columns.len())));
+                queries
+            }
+            _ => {
+                // A reference also matches by its parent's rules.
+                let references = self.as_parents_compare.iter().filter(|(own, _)| own == columns);
+                let mut sides: Vec<_> = references.map(|(_, compared)| compared.join(", ")).collect();
+                sides.push(if columns == key { compared.join(", ") } else { self.names(columns) });
+                sides.dedup();
+                sides.iter().flat_map(|side| by(side, values)).collect()
+            }
+        }
+    }
+
+    /// Statements that insert `rows`. `OR ABORT` overrides a constraint's own `ON CONFLICT`.
+    fn insertions(&self, columns: &[usize], rows: &[Vec<Value>]) -> Vec<Bound> {
+        let (table, rowid) = (self.name(), self.located());
+        let insert = format!("INSERT OR ABORT INTO {table} ({})", self.names(columns));
+        let is_incidental = matches!(self.identity, Identity::Key | Identity::NullableKey);
+        if !is_incidental || columns.last() != Some(&self.locator[0].0) {
+            return over(&insert, rows, "");
+        }
+        // A row whose rowid has gone to another takes a new one, after the others have taken theirs.
+        let last = columns.len();
+        let others: String = (1..last).map(|number| format!("v.column{number}, ")).collect();
+        let if_free = format!(
+            "(SELECT v.column{last} WHERE NOT EXISTS (SELECT 1 FROM {table} AS t WHERE t.{rowid} = v.column{last}))"
+        );
+        over(
+            &format!("{insert} SELECT {others}{if_free} FROM ("),
+            rows,
+            &format!(") AS v ORDER BY {last} NULLS LAST"),
+        )
     }
 }
 
@@ -80,7 +114,7 @@ impl Schema {
             triggers.iter().map(|trigger| plain(format!("DROP TRIGGER main.{}", quote(&trigger.name))));
         let mut statements: Vec<_> = drops.collect();
 
-        let locator = layout.locator_columns();
+        let locator: Vec<_> = layout.locator.iter().map(|&(at, _)| at).collect();
         let keys: Vec<_> = rows.iter().filter_map(|row| Some(pick(row.before.as_ref()?, &locator))).collect();
         let delete =
             format!("DELETE FROM {} WHERE ({}) IN (SELECT * FROM (", layout.name(), layout.located());
@@ -88,12 +122,7 @@ impl Schema {
         for (existed, columns) in [(true, &table.stored_columns().collect()), (false, insert_columns)] {
             let rows = rows.iter().rev().filter(|row| row.before.is_some() == existed);
             let rows: Vec<_> = rows.filter_map(|row| Some(pick(row.after.as_ref()?, columns))).collect();
-            // `OR ABORT` overrides a constraint's own `ON CONFLICT`.
-            statements.extend(over(
-                &format!("INSERT OR ABORT INTO {} ({})", layout.name(), layout.names(columns)),
-                &rows,
-                "",
-            ));
+            statements.extend(layout.insertions(columns, &rows));
         }
 
         statements.extend(triggers.iter().map(|trigger| plain(trigger.sql.clone())));
