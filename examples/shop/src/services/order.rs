@@ -29,7 +29,7 @@ struct App {
 }
 
 /// `Ok` commits in all three databases. An error, a panic, a time-out or a crash undoes all three.
-#[global_transactional(timeout = "10s")]
+#[global_transactional(timeout = "30s")]
 async fn place_order(app: &App, order: &Order) -> anyhow::Result<Uuid> {
     let id = Uuid::now_v7();
     sqlx::query(sql("INSERT INTO shop_orders (id, customer, item, quantity) VALUES ($1, $2, $3, $4)"))
