@@ -54,9 +54,9 @@ async fn capture_rows(
 ) -> Fallible<Captured<Postgres>> {
     // The statement's own guard is enough where a failure of it costs nothing but another run.
     let look_first = plan.suspect.load(Relaxed)
-        || !(session.autocommit || plan.first.capture.is_gated())
+        || !(session.autocommit || plan.first.fails_softly)
         || plan.outline.tables.iter().any(|spelled| session.server.roaming.read().contains(spelled));
-    let bound = if look_first { look(session, plan, query).await? } else { plan.first.clone() };
+    let bound = if look_first { look(session, plan).await? } else { plan.first.clone() };
     let failure = match spread::run(session, &bound, query).await {
         Ok(captured) => return Ok(captured),
         Err(failure) => failure,
@@ -74,7 +74,7 @@ async fn capture_rows(
         }
         _ => return Err(failure),
     }
-    let other = look(session, plan, query).await?;
+    let other = look(session, plan).await?;
     match (Arc::ptr_eq(&other, &bound), session.wrote) {
         (true, _) => Err(failure),
         (false, true) => Err(Failure::Stale),
@@ -83,11 +83,11 @@ async fn capture_rows(
 }
 
 /// The statement for what its names mean now.
-async fn look(session: &mut Session<'_>, plan: &Rows, query: &Query<Postgres>) -> Fallible<Arc<Bound>> {
+async fn look(session: &mut Session<'_>, plan: &Rows) -> Fallible<Arc<Bound>> {
     let (first, spelled) = (&plan.first.capture, &plan.outline.tables);
     let sighting = catalog::look(session, &first.guard, spelled).await?;
     let Some(seen) = sighting.tables.into_iter().collect::<Option<Vec<_>>>() else {
-        return Err(reject(session, query, None).await);
+        return Err(Failure::Stale);
     };
     if !sighting.routines_hold {
         return Err(Failure::Stale);

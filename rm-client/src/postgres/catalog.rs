@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 use parking_lot::RwLock;
+use sqlx::AssertSqlSafe;
 use tutti_sql::{
     postgres::{Facts, Guard, Relation, Routines, Sighting, Verdict},
     rows::TableName,
@@ -22,9 +23,11 @@ pub struct Catalog {
     routines: RwLock<Routines>,
 }
 
-/// Looks at what `spelled` names now, and at whether the routines of `guard` are unchanged.
+/// Inside a local transaction: looks at what `spelled` names now, and at the routines of `guard`.
 pub(super) async fn look(session: &mut Session<'_>, guard: &Guard, spelled: &[String]) -> Fallible<Sighting> {
-    Ok(Sighting::read(&facts(session.conn, guard.look(&session.server.home, spelled)).await?))
+    let sql = AssertSqlSafe(guard.look(&session.server.home, spelled));
+    let rows: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *session.conn).await?;
+    Ok(Sighting::read(&Facts::read(&rows)?))
 }
 
 /// The table that a statement means by `spelled`, if there is one.
@@ -32,7 +35,8 @@ pub(super) async fn by_spelling(session: &mut Session<'_>, spelled: &str) -> Fal
     if let Some(relation) = session.catalog.spellings.read().get(spelled) {
         return Ok(Some(relation.clone()));
     }
-    let sighting = look(session, &Guard::default(), &[spelled.to_owned()]).await?;
+    let sql = Guard::default().look(&session.server.home, &[spelled.to_owned()]);
+    let sighting = Sighting::read(&facts(session.conn, sql).await?);
     let Some(&Some((oid, shape))) = sighting.tables.first() else { return Ok(None) };
     let relation = by_number(session, oid, shape).await?;
     Ok(Some(session.catalog.spellings.write().entry(spelled.to_owned()).or_insert(relation).clone()))

@@ -39,6 +39,8 @@ pub(super) struct Rows {
 /// A statement on particular tables.
 pub(super) struct Bound {
     pub capture: Capture,
+    /// After a schema change, it neither writes nor ends the local transaction with an error.
+    pub fails_softly: bool,
     /// What it may do that foreign keys carry to other rows.
     pub spreading: Vec<Effect>,
     /// Chooses its rows beforehand, so that a cascade can be followed.
@@ -156,6 +158,7 @@ impl Bound {
             }
         }
         let pin = capture.pin().filter(|_| !spreading.is_empty()).map(Arc::from);
-        Ok(Arc::new(Self { capture, spreading, pin, rewritten: OnceLock::new() }))
+        let fails_softly = capture.is_gated() && !capture.names_columns();
+        Ok(Arc::new(Self { capture, fails_softly, spreading, pin, rewritten: OnceLock::new() }))
     }
 }

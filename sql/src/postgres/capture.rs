@@ -146,6 +146,11 @@ impl Capture {
         &self.outline.tables
     }
 
+    /// Whether its images name columns, so that it fails before its guard can if one of those is gone.
+    pub fn names_columns(&self) -> bool {
+        self.parts.iter().any(|part| !part.events.is_empty() && part.relation.names_columns())
+    }
+
     /// Whether it changes no row when its guard fails.
     pub fn is_gated(&self) -> bool {
         self.writes().all(|write| match &write.verb {

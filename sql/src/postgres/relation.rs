@@ -304,11 +304,18 @@ impl Relation {
         )
     }
 
+    fn is_whole_row(&self) -> bool {
+        !self.is_partition && self.attributes.iter().all(|column| column.of.name != "xml")
+    }
+
+    pub(super) fn names_columns(&self) -> bool {
+        !self.is_whole_row() || !self.probes.is_empty()
+    }
+
     /// The image of the row that goes by `row`, as record text.
     pub(super) fn image(&self, home: &Home, row: &str) -> String {
         // With `*`, the statement survives a dropped column long enough to report that it is stale.
-        let in_order = !self.is_partition && self.attributes.iter().all(|column| column.of.name != "xml");
-        if in_order {
+        if self.is_whole_row() {
             return self.record(home, row, [format!("{ROW}.*")].into_iter().chain(self.probes.clone()));
         }
         self.record(home, row, (0..self.width()).map(|at| self.field(at)))

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use foldhash::{HashMap, HashSet};
 
 use super::{Facts, Home, text_array};
-use crate::text::{Flavor, Name, Routine, Tokens};
+use crate::text::{Flavor, Name, Routine, TokenKind, Tokens};
 
 /// Built-in functions whose work outlives a global rollback, or that run SQL given as a string.
 const BUILT_IN_EFFECTS: &[&str] = &[
@@ -80,7 +80,7 @@ struct Definition {
 }
 
 impl Routines {
-    /// The names in a statement, each with whether it is called.
+    /// The names and operators in a statement, each with whether it is called.
     pub fn named_in(tokens: &Tokens) -> Vec<(Name, bool)> {
         // A bracket after a table, an alias or a query's name lists columns.
         let lists_columns = |at: usize, end: usize| {
@@ -93,8 +93,17 @@ impl Routines {
             .all()
             .filter(|&at| !tokens.is(at.wrapping_sub(1), ".") || tokens.ident(at.wrapping_sub(2)).is_none());
         let named = starts.filter_map(|at| Some((at, tokens.name(at)?)));
-        let names: HashSet<_> =
+        let mut names: HashSet<_> =
             named.map(|(at, (name, end))| (name, tokens.is(end, "(") && !lists_columns(at, end))).collect();
+        let is_sign = |at: usize| {
+            tokens.kind(at) == Some(TokenKind::Symbol)
+                && tokens.token(at).contains(|c| "+-*/<>=~!@#%^&|`?".contains(c))
+        };
+        // The tokenizer may cut an operator anywhere, so a whole run of signs stands for those that it contains.
+        let runs = tokens.all().filter(|&at| is_sign(at) && !is_sign(at.wrapping_sub(1)));
+        names.extend(runs.map(|start| {
+            (Name(vec![(start..).take_while(|&at| is_sign(at)).map(|at| tokens.token(at)).collect()]), false)
+        }));
         names.into_iter().collect()
     }
 
@@ -115,7 +124,10 @@ UNION ALL SELECT ROW('routine', wanted, nspname, lanname, provolatile,
   JOIN pg_language l ON l.oid = prolang WHERE nspname NOT IN ('pg_catalog', 'information_schema')
 UNION ALL SELECT ROW('view', wanted, nspname, pg_get_viewdef(c.oid))::text
   FROM names JOIN pg_class c ON relname = wanted::name JOIN pg_namespace n ON n.oid = relnamespace
-  WHERE relkind = 'v' AND nspname NOT IN ('pg_catalog', 'information_schema')",
+  WHERE relkind = 'v' AND nspname NOT IN ('pg_catalog', 'information_schema')
+UNION ALL SELECT ROW('view', wanted, '', concat(oprcode, '()'))::text
+  FROM names JOIN pg_operator ON strpos(wanted, oprname) > 0 JOIN pg_proc p ON p.oid = oprcode
+  WHERE wanted !~ '[[:alnum:]]' AND oprnamespace <> 'pg_catalog'::regnamespace AND provolatile = 'v'",
             text_array(names),
             versions = home.call("tutti_routines", "ARRAY[wanted]"),
         )
@@ -124,7 +136,11 @@ UNION ALL SELECT ROW('view', wanted, nspname, pg_get_viewdef(c.oid))::text
     /// Takes in what [`query`](Self::query) returned for `names`.
     pub fn learn(&mut self, names: &[String], facts: &Facts) {
         self.0.extend(names.iter().map(|name| (name.clone(), Meaning::default())));
-        let read = |body: &str| Routine::read(body, Flavor::Postgres.syntax());
+        let read = |body: &str| {
+            let syntax = Flavor::Postgres.syntax();
+            let names = Tokens::read(body, syntax).map(|tokens| Self::named_in(&tokens));
+            Routine { names: names.unwrap_or_default(), ..Routine::read(body, syntax) }
+        };
         for name in facts.of("name") {
             let meaning =
                 Meaning { versions: name.number(1), is_built_in: name.flag(2), definitions: Vec::new() };
@@ -147,7 +163,7 @@ UNION ALL SELECT ROW('view', wanted, nspname, pg_get_viewdef(c.oid))::text
             )
         });
         let views = facts.of("view").map(|view| {
-            // A view is one query, whatever its columns are called.
+            // A view is one query, whatever its columns are called. An operator is listed as a view of its call.
             let body = Routine { writes: false, ..read(view.text(2)) };
             let schema = view.text(1).to_owned();
             (view, Definition { schema, is_view: true, is_fixed: false, takes_row: false, body })
