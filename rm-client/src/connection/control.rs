@@ -5,6 +5,7 @@ use tutti_sql::{
     Refusal,
     text::{Control, Kind},
 };
+use tutti_tm::Context;
 
 use super::{AtConnection, Journal, capture::Stop, held};
 use crate::{
@@ -14,6 +15,18 @@ use crate::{
     error::refused,
     locks::{Turn, lock_sets},
 };
+
+/// A branch's commit goes on when its caller is dropped. Nobody then knows whether the write is part of
+/// the global transaction, so that must not commit.
+struct Unheard(Option<Context>);
+
+impl Drop for Unheard {
+    fn drop(&mut self) {
+        if let Some(context) = &self.0 {
+            context.doom_now("a write was dropped while it was committing");
+        }
+    }
+}
 
 impl<DB: AtDatabase> AtConnection<DB> {
     /// Begins a transaction for the user; or a savepoint, whose name it returns.
@@ -133,8 +146,10 @@ impl<DB: AtDatabase> AtConnection<DB> {
 
     async fn commit_branch(&mut self, branch: Branch<DB>) -> sqlx::Result<()> {
         let mut held = self.held.take().ok_or(sqlx::Error::PoolClosed)?;
+        let mut unheard = Unheard(Some(branch.context.clone()));
         let task = tokio::spawn(async move { (branch.commit(&mut held).await, held) });
         let (result, held) = task.await.map_err(|_| sqlx::Error::WorkerCrashed)?;
+        unheard.0 = None;
         self.held = Some(held);
         result
     }

@@ -23,6 +23,20 @@ enum Route<DB: AtDatabase> {
     Done(Vec<Output<DB>>),
 }
 
+/// Spoils the local transaction if a text is dropped between two of its statements.
+struct Script<'c, DB: AtDatabase> {
+    conn: &'c mut AtConnection<DB>,
+    finished: bool,
+}
+
+impl<DB: AtDatabase> Drop for Script<'_, DB> {
+    fn drop(&mut self) {
+        if let Some(journal) = self.conn.journal.as_mut().filter(|_| !self.finished) {
+            journal.spoil("a text was cancelled before its last statement had finished");
+        }
+    }
+}
+
 fn take<'q, DB: AtDatabase>(mut query: impl Execute<'q, DB>) -> sqlx::Result<Query<DB>> {
     let arguments = query.take_arguments().map_err(sqlx::Error::Encode)?;
     Ok(Query { arguments, persistent: query.persistent(), sql: query.sql() })
@@ -53,7 +67,10 @@ impl<DB: AtDatabase> AtConnection<DB> {
             }
             _ => {}
         }
-        Box::pin(self.run_script(&statements, &query)).await.map(Route::Done)
+        let mut script = Script { conn: self, finished: false };
+        let output = Box::pin(script.conn.run_script(&statements, &query)).await;
+        script.finished = true;
+        output.map(Route::Done)
     }
 
     async fn run_script(
@@ -64,6 +81,8 @@ impl<DB: AtDatabase> AtConnection<DB> {
         if DB::ATOMIC_TEXT && self.journal.is_none() && !statements.iter().any(is_control) {
             return self.capture(statements, query).await;
         }
+        // The statements share a session, so a lock wait must not give the connection back.
+        let on_pool = !std::mem::replace(&mut self.pinned, true);
         let mut output = Vec::new();
         for statement in statements {
             if let Kind::Control(control) = &statement.kind {
@@ -81,7 +100,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
             };
             output.append(&mut items);
         }
-        if !self.pinned && self.journal.is_some() {
+        if on_pool && self.journal.is_some() {
             let cause =
                 "a transaction begun on the pool itself would end with this text, so it was rolled back";
             return Err(refused(Refusal::new(cause, "use `pool.begin()`")));

@@ -6,7 +6,7 @@ use sqlx::{SqlStr, pool::PoolConnection};
 use sqlx_core::transaction::TransactionManager;
 
 use crate::{
-    dialect::Dialect,
+    dialect::{Dialect, Query},
     resource::{Resource, WriteTurn},
 };
 
@@ -27,6 +27,10 @@ impl<DB: Dialect> Held<DB> {
         let turn = resource.write_turn().await;
         self.busy = true;
         let result = DB::TransactionManager::begin(&mut self.conn, Some(statement)).await;
+        if result.is_err() {
+            // It may have failed after its `BEGIN`, and then sqlx knows of no transaction to end.
+            Query::<DB>::raw("ROLLBACK").run(&mut self.conn).await.ok();
+        }
         self.busy = false;
         self.turn = turn.filter(|_| result.is_ok());
         result
@@ -43,18 +47,19 @@ impl<DB: Dialect> Held<DB> {
     /// Ends the transaction. A connection that fails to is in an unknown state, so it counts as busy.
     pub async fn rollback(&mut self) -> sqlx::Result<()> {
         let _turn = self.turn.take();
-        self.busy = true;
+        if std::mem::replace(&mut self.busy, true) {
+            self.start_rollback();
+        }
         DB::TransactionManager::rollback(&mut self.conn).await.inspect_err(|_| self.conn.close_on_drop())?;
         self.busy = false;
         Ok(())
     }
 
-    /// Queues a rollback, to be sent before anything else.
+    /// Queues a rollback, to be sent before anything else. Dropped work needs one even if no transaction shows:
+    /// a `BEGIN` may be on its way, and after a dropped `COMMIT` SQLite's driver skips the next one queued.
     pub fn start_rollback(&mut self) {
         self.turn = None;
-        if self.in_transaction() {
-            DB::TransactionManager::start_rollback(&mut self.conn);
-        }
+        DB::TransactionManager::start_rollback(&mut self.conn);
     }
 
     fn in_transaction(&self) -> bool {
@@ -66,10 +71,7 @@ impl<DB: Dialect> Drop for Held<DB> {
     fn drop(&mut self) {
         if self.busy && !DB::CANCEL_SAFE {
             self.conn.close_on_drop();
-        } else if self.busy {
-            // Even if no transaction shows yet: a `BEGIN` may be on its way.
-            DB::TransactionManager::start_rollback(&mut self.conn);
-        } else {
+        } else if self.busy || self.in_transaction() {
             self.start_rollback();
         }
     }

@@ -11,6 +11,7 @@ use std::{
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
+use sqlx::ConnectOptions;
 use tokio::{
     sync::{Semaphore, mpsc},
     time::{sleep, timeout},
@@ -132,8 +133,9 @@ impl<DB: Dialect> Shared<DB> {
         // A pool like the user's runs their connect hooks, and has their latest credentials.
         let theirs = &self.resource.pool;
         let options = theirs.options().clone().min_connections(0).idle_timeout(None).max_lifetime(None);
-        let mut conn =
-            options.connect_lazy_with((*theirs.connect_options()).clone()).acquire().await?.detach();
+        // An undo's statements may spell out row values.
+        let quiet = (*theirs.connect_options()).clone().disable_statement_logging();
+        let mut conn = options.connect_lazy_with(quiet).acquire().await?.detach();
         DB::adopt(&mut conn, &self.resource.server).await?;
         Ok(conn)
     }

@@ -1,5 +1,6 @@
 //! The AT engine, through what is the same on every database.
 
+mod interruptions;
 mod locks;
 mod phase_two;
 mod scopes;

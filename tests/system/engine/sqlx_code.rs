@@ -72,3 +72,31 @@ sqlx_code!(
     "UPDATE accounts SET balance = balance + ?1 WHERE id = ?2",
     r#"SELECT id AS "id!", balance FROM accounts WHERE id = ?1"#
 );
+
+/// As in an axum handler, every future must be `Send`, and helpers may take any executor.
+#[tokio::test]
+async fn it_runs_in_a_spawned_task() {
+    async fn deposit(executor: impl sqlx::SqliteExecutor<'_>) -> sqlx::Result<()> {
+        sqlx::query("UPDATE accounts SET balance = balance + 1 WHERE id = 1")
+            .execute(executor)
+            .await
+            .map(drop)
+    }
+    let bank = Bank::<Sqlite>::open(TestDb::new(Kind::Sqlite).await).await;
+    let (client, plain) = (bank.tc.client.clone(), bank.pool.plain().clone());
+    let task = tokio::spawn(async move {
+        let pool = tutti_rm::AtPool::new(&client, plain).await?.local();
+        deposit(&pool).await?;
+        let mut conn = pool.acquire().await?;
+        deposit(&mut conn).await?;
+        conn.begin_with("BEGIN").await?.rollback().await?;
+        pool.begin_with("BEGIN").await?.rollback().await?;
+        let mut tx = pool.begin().await?;
+        let mut nested = tx.begin().await?;
+        deposit(&mut *nested).await?;
+        nested.commit().await?;
+        tx.commit().await
+    });
+    task.await.unwrap().unwrap();
+    assert_eq!(bank.balances().await, ["103", "100", "100"]);
+}
