@@ -15,7 +15,10 @@ mod wire;
 
 use std::sync::Arc;
 
-use sqlx::{MySql, MySqlConnection, MySqlPool, SqlStr, error::DatabaseError, mysql::MySqlDatabaseError};
+use sqlx::{
+    AssertSqlSafe, MySql, MySqlConnection, MySqlPool, SqlSafeStr, SqlStr, error::DatabaseError,
+    mysql::MySqlDatabaseError,
+};
 use tutti_sql::{
     rows::{Image, Restoration, Table, TableName, Value},
     text::Statement,
@@ -48,7 +51,7 @@ impl Dialect for MySql {
     type Plan = plan::Plan;
 
     const DDL: &'static [&'static str] = tutti_sql::mysql::DDL;
-    const BEGIN: &'static str = "START TRANSACTION";
+    const BEGIN: &'static str = tutti_sql::mysql::BEGIN;
     const CANCEL_SAFE: bool = false;
 
     async fn open(conn: &mut MySqlConnection, create: bool) -> Fallible<Opened<Self>> {
@@ -58,6 +61,10 @@ impl Dialect for MySql {
     fn attach(server: &mut Server, pool: &MySqlPool) {
         let options = pool.options().clone().min_connections(0).max_connections(OBSERVERS);
         server.observers = Some(options.connect_lazy_with((*pool.connect_options()).clone()));
+    }
+
+    fn begin_for(statement: SqlStr) -> SqlStr {
+        AssertSqlSafe(Self::BEGIN.replace("START TRANSACTION", statement.as_str())).into_sql_str()
     }
 
     async fn plan(session: &mut Session<'_, Self>, statement: &Statement) -> Fallible<Option<plan::Plan>> {

@@ -53,12 +53,11 @@ pub(super) async fn search(
     values: &[Vec<Value>],
     lock: bool,
 ) -> sqlx::Result<Vec<Image>> {
-    let (mut images, mut queries) = (Vec::new(), 0);
+    let mut images = Vec::new();
     for sql in layout.select(lookup, values, lock) {
         images.append(&mut read(session.conn, raw(sql), layout.width()).await?);
-        queries += 1;
     }
-    if queries > 1 && !layout.table.identity.columns.is_empty() {
+    if values.len() > 1 && !layout.table.identity.columns.is_empty() {
         dedup(&layout.table, &mut images);
     }
     Ok(images)

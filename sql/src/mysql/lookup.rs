@@ -9,6 +9,10 @@ pub(super) const NO_LIMIT: &str = "LIMIT 18446744073709551615";
 /// Few enough that both servers still search an index for each value.
 const VALUES_PER_QUERY: usize = 900;
 
+/// Up to this many values get a statement each. Given a list of them, the server may scan a small table,
+/// whatever the hint, and so wait for other people's rows.
+pub(super) const FEW_VALUES: usize = 16;
+
 /// The most rows of a table that are read to find a change whose keys cannot be foreseen.
 pub const MAX_SCANNED_ROWS: usize = 100_000;
 
@@ -65,6 +69,12 @@ impl Layout {
             (columns, prefixes) => {
                 let equal = |((&at, prefix), value): ((&usize, &Option<u32>), &Value)| match prefix {
                     Some(n) => format!("LEFT({}, {n}) = LEFT({}, {n})", column(at), self.literal(at, value)),
+                    // An ENUM's error value reads as an empty label too.
+                    None if matches!(self.encoding(at), Encoding::Enum(_))
+                        && value.as_deref() == Some(b"") =>
+                    {
+                        format!("{0} = '' AND {0} + 0 > 0", column(at))
+                    }
                     None => format!("{} = {}", column(at), self.literal(at, value)),
                 };
                 let row = |value: &Vec<Value>| {
@@ -93,7 +103,7 @@ impl Layout {
         format!("{} t{}", self.quoted, hint.unwrap_or_default())
     }
 
-    /// Queries for the images of the rows that have one of `values`.
+    /// Texts of one or more queries for the images of the rows that have one of `values`. A row may come twice.
     pub fn select<'a>(
         &'a self,
         lookup: &'a Lookup,
@@ -101,10 +111,13 @@ impl Layout {
         lock: bool,
     ) -> impl Iterator<Item = String> + 'a {
         let start = format!("SELECT {} FROM {}", self.image("t"), self.searched_by(&lookup.columns));
+        let each = if lock && values.len() <= FEW_VALUES { 1 } else { VALUES_PER_QUERY };
         let lock = if lock { " FOR UPDATE" } else { "" };
         let query =
             move |values| format!("{start} WHERE {} {NO_LIMIT}{lock}", self.condition("t", lookup, values));
-        values.chunks(VALUES_PER_QUERY).map(query)
+        values
+            .chunks(VALUES_PER_QUERY)
+            .map(move |values| values.chunks(each).map(&query).collect::<Vec<_>>().join(";"))
     }
 
     /// What follows `SELECT` in a query that locks and reads the rows with one value of `columns`, if their

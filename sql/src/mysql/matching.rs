@@ -222,8 +222,11 @@ impl Matching {
         let ranked = self.verb != Verb::Lock || search.is_limited(tokens);
         if self.verb != Verb::Lock {
             lock_subqueries(&mut splice, tokens, tokens.all());
-        } else if ranked && tokens.is(search.tail.start, "ORDER BY") {
-            // The order may refer to the user's own columns.
+        } else if ranked
+            && (tokens.is(search.tail.start, "ORDER BY")
+                || depends(tokens, search.list.clone()) < Depends::OnChance)
+        {
+            // The order may refer to the user's own columns, and without one they choose the index.
             items.push(tokens.text(search.list.clone()).to_owned());
         } else {
             items.extend(discard(tokens, search.list.clone()));
@@ -240,20 +243,29 @@ impl Matching {
         conditions.extend(
             (!search.filter.is_empty()).then(|| format!("({})", splice.render(search.filter.clone()))),
         );
-        let rest = tail.end..tokens.all().end;
         // What follows the order and the limit has no place in a query, except for its arguments.
-        let late = unused(rest)
-            .map(|unused| if tail.is_empty() { format!(" AND {unused}") } else { format!(", {unused}") });
+        let rest = unused(tail.end..tokens.all().end);
+        let (mut more, mut after) = (String::new(), String::new());
+        match rest {
+            Some(unused) if tail.is_empty() => conditions.push(unused),
+            Some(unused) if search.limit.is_none() => more = format!(", {unused}"),
+            // The arguments of RETURNING cannot follow a limit.
+            Some(unused) => {
+                let nulls = vec!["NULL"; self.width].join(", ");
+                after = format!(") UNION ALL (SELECT {nulls} FROM DUAL WHERE FALSE AND {unused}) {NO_LIMIT}");
+            }
+            None => {}
+        }
         let limit = if ranked && search.limit.is_some() { "" } else { NO_LIMIT };
         let lock = if search.lock.is_empty() { "FOR UPDATE" } else { tokens.text(search.lock.clone()) };
         format!(
-            "{} SELECT {} FROM {} WHERE {} {}{} {limit} {lock}",
+            "{} {}SELECT {} FROM {} WHERE {} {}{more} {limit} {lock}{after}",
             splice.render(search.with.clone()),
+            if after.is_empty() { "" } else { "(" },
             items.join(", "),
             splice.render(search.from.clone()),
             conditions.join(" AND "),
             splice.render(tail),
-            late.unwrap_or_default(),
         )
     }
 
@@ -314,7 +326,7 @@ fn fixed_columns(tokens: &Tokens, condition: Span, layout: &Layout) -> Vec<usize
 impl Search {
     /// Whether a locking read returns, and so locks, only the first few of the rows that match.
     fn is_limited(&self, tokens: &Tokens) -> bool {
-        let skips = |limit: &Span| tokens.find(limit.clone(), &[",", "OFFSET"]).is_some();
+        let skips = |limit: &Span| tokens.find(limit.start..self.tail.end, &[",", "OFFSET"]).is_some();
         self.limit.as_ref().is_some_and(|limit| !skips(limit))
             && !tokens.is_any(self.tail.start, &["GROUP BY", "HAVING", "WINDOW"])
             && !aggregates(tokens, self.list.clone())

@@ -30,7 +30,7 @@ pub use lookup::{Argument, Lookup, MAX_SCANNED_ROWS};
 pub use matching::{Aim, Matching, Target};
 pub use restore::Write;
 pub use search::{Search, Verb};
-pub use session::{SETTINGS, Settings, check_functions, check_set, granted_on, lexical_rules};
+pub use session::{BEGIN, SETTINGS, Settings, check_functions, check_set, granted_on, lexical_rules};
 
 /// The version of the layout of Tutti's tables.
 pub const LAYOUT_VERSION: u32 = 1;

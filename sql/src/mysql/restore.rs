@@ -6,6 +6,7 @@ use super::{
     Layout, Lookup,
     difference::identity,
     encoding::{Encoding, NO_LABEL},
+    lookup::FEW_VALUES,
 };
 use crate::rows::{Change, Image, Role, Value};
 
@@ -16,10 +17,10 @@ const ROWS_PER_STATEMENT: usize = 900;
 /// Each row is compared with half of the others, in a `CASE`.
 const ROWS_PER_UPDATE: usize = 100;
 
-/// One statement of an undo.
+/// One round trip of an undo.
 #[derive(Debug, Default)]
 pub struct Write<'a> {
-    /// Its text.
+    /// Its text. Only a deletion has several statements.
     pub sql: String,
     /// Binary strings that it expects in the variables `@tutti_0`, `@tutti_1` and so on.
     pub variables: Vec<&'a [u8]>,
@@ -43,17 +44,19 @@ impl Layout {
     }
 
     /// A condition for `rows` as they are now.
-    fn current(&self, rows: &[&Change]) -> String {
+    fn current(&self, handle: &str, rows: &[&Change]) -> String {
         let keys: Vec<_> =
             rows.iter().flat_map(|row| &row.before).map(|now| identity(&self.table, now)).collect();
-        self.condition("t", &Lookup::by(&self.table.identity.columns), &keys)
+        self.condition(handle, &Lookup::by(&self.table.identity.columns), &keys)
     }
 
     /// Deletes `rows`.
     pub fn deletes<'a>(&self, rows: &[&'a Change]) -> Vec<Write<'a>> {
-        let table = self.searched_by(&self.table.identity.columns);
-        // Only the form for joins takes an index hint.
-        let sql = |rows| format!("DELETE t FROM {table} WHERE {}", self.current(rows));
+        let each = if rows.len() <= FEW_VALUES { 1 } else { ROWS_PER_STATEMENT };
+        let delete = |rows: &[&Change]| {
+            format!("DELETE FROM {} WHERE {}", self.quoted, self.current(&self.quoted, rows))
+        };
+        let sql = |rows: &[&'a Change]| rows.chunks(each).map(delete).collect::<Vec<_>>().join(";");
         rows.chunks(ROWS_PER_STATEMENT).map(|rows| Write { sql: sql(rows), ..Write::default() }).collect()
     }
 
@@ -101,7 +104,7 @@ impl Layout {
                 let keys = rows.iter().flat_map(|row| &row.before).map(|now| self.literal(at, &now[at]));
                 (format!("t.{}", self.column(at)), keys.collect())
             }
-            _ => (String::new(), rows.chunks(1).map(|row| self.current(row)).collect()),
+            _ => (String::new(), rows.chunks(1).map(|row| self.current("t", row)).collect()),
         };
         let mut assignments = Vec::new();
         for &at in columns {
@@ -124,7 +127,7 @@ impl Layout {
         }
         let table = self.searched_by(&self.table.identity.columns);
         Write {
-            sql: format!("UPDATE {table} SET {} WHERE {}", assignments.join(", "), self.current(rows)),
+            sql: format!("UPDATE {table} SET {} WHERE {}", assignments.join(", "), self.current("t", rows)),
             ..write
         }
     }

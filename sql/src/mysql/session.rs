@@ -7,7 +7,11 @@ use crate::{
 
 /// An expression for the settings that [`Settings::read`] takes.
 pub const SETTINGS: &str = "CAST(CONCAT_WS(' ', @@foreign_key_checks + 0, @@auto_increment_increment, \
-    @@character_set_client, @@sql_mode, DATABASE()) AS BINARY)";
+    @@character_set_client, @@sql_mode, CAST(@tutti_database AS BINARY)) AS BINARY)";
+
+/// Starts a transaction in which [`SETTINGS`] can be read. In a prepared statement, `DATABASE()` would give
+/// the default database of the time when that was prepared.
+pub const BEGIN: &str = "SET @tutti_database = DATABASE(); START TRANSACTION";
 
 /// The settings that change what a write does to rows.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
