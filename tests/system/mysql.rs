@@ -243,7 +243,8 @@ async fn every_type_can_be_a_key(kind: Kind) {
             "; CREATE TABLE t{at} (k {kind} PRIMARY KEY, v INT); INSERT INTO t{at} VALUES ({a}, 1), ({b}, 2)"
         );
         statements.extend([
-            format!("UPDATE t{at} SET v = v + 10"),
+            format!("UPDATE t{at} SET v = v + 5"),
+            format!("UPDATE t{at} SET v = v + 5 WHERE RAND() < 2"),
             format!("UPDATE t{at} SET k = {c} WHERE v = 12"),
             format!("INSERT INTO t{at} VALUES ({b}, 3)"),
             format!("INSERT INTO t{at} VALUES ({a}, 4), ({c}, 5) ON DUPLICATE KEY UPDATE v = v + VALUES(v)"),

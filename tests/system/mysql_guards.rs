@@ -1,6 +1,7 @@
 //! What MySQL and MariaDB refuse, what they notice while running, and how they share rows with other sessions.
 
 use sqlx::{AssertSqlSafe, Connection, Executor, MySql, MySqlConnection, MySqlPool, Row};
+use tracing_subscriber::util::SubscriberInitExt;
 use tutti_rm::AtPool;
 use tutti_tests::{Kind, TestDb, TestTc, eventually, on_databases};
 use tutti_tm::Progress;
@@ -19,6 +20,8 @@ on_databases!(
     an_undo_notices_a_change_of_schema,
     locks_only_its_own_rows,
     upserts_of_missing_keys_do_not_deadlock,
+    a_write_does_not_start_the_snapshot,
+    no_key_reaches_the_log,
     tells_its_rows_from_those_of_a_race,
     a_wrong_argument_count_leaves_the_connection_usable,
     a_simple_write_reuses_a_few_statements,
@@ -275,6 +278,46 @@ async fn upserts_of_missing_keys_do_not_deadlock(kind: Kind) {
     assert_eq!(db.rows("SELECT COUNT(*), MIN(n), MAX(n) FROM t").await, ["100|2|2"]);
 }
 
+/// Applications take a lock with a write, and then expect plain reads to see what its last holder did.
+async fn a_write_does_not_start_the_snapshot(kind: Kind) {
+    let rig = Rig::new(kind, &format!("{TABLE}; CREATE TABLE seen (n INT)")).await;
+    let mut local = rig.pool.local().begin().await.unwrap();
+    for sql in [
+        "INSERT INTO t (s) VALUES ('new'), ('j') ON DUPLICATE KEY UPDATE n = 5",
+        "INSERT INTO t (s) VALUES ('new') ON DUPLICATE KEY UPDATE n = n",
+        "INSERT IGNORE INTO t (s) VALUES ('t')",
+        "INSERT INTO t (n) SELECT n FROM t",
+        "UPDATE t SET n = 0 WHERE id IN (SELECT 10 FROM (SELECT MAX(n) FROM t) m)",
+        "SELECT * FROM t FOR UPDATE",
+    ] {
+        local.execute(sql).await.unwrap();
+    }
+    rig.db.execute("INSERT INTO seen VALUES (1)").await;
+    assert_eq!(local.fetch_all("SELECT * FROM seen").await.unwrap().len(), 1);
+}
+
+/// sqlx logs the text of every statement.
+async fn no_key_reaches_the_log(kind: Kind) {
+    let rig = Rig::new(
+        kind,
+        &format!("{TABLE}; INSERT INTO t VALUES (918273645, 'secret', 7), (918273646, NULL, 7)"),
+    )
+    .await;
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let logger = tracing_subscriber::fmt().with_env_filter("sqlx=trace").with_writer(file.reopen().unwrap());
+    let _logging = logger.finish().set_default();
+    for sql in [
+        "UPDATE t SET n = 8 WHERE n = 7 LIMIT 5",
+        "INSERT INTO t (s) VALUES (?), (NULL) ON DUPLICATE KEY UPDATE n = 0 <- secret",
+        "REPLACE INTO t (s) SELECT s FROM t",
+    ] {
+        rig.undoes(sql).await;
+    }
+    let log = std::fs::read_to_string(file.path()).unwrap();
+    assert!(log.contains("SET n = 8"), "{log}");
+    assert!(["91827364", "secret", &hex::encode("secret")].iter().all(|value| !log.contains(value)), "{log}");
+}
+
 /// Another session commits `theirs` while `ours` is between its image and its write, where a trigger holds it.
 async fn tells_its_rows_from_those_of_a_race(kind: Kind) {
     let theirs = "INSERT INTO t VALUES (40, 'r', 1)";
@@ -356,6 +399,7 @@ async fn a_simple_write_reuses_a_few_statements(kind: Kind) {
         let before = counts().await;
         rig.undoes(sql).await;
         let used: Vec<_> = counts().await.iter().zip(before).map(|(after, before)| after - before).collect();
-        assert_eq!(used, [0, 0, 1 + statements[usize::from(kind == Kind::MariaDb)]], "{sql}");
+        // One of the other two is the SHOW, and one is sent together with START TRANSACTION.
+        assert_eq!(used, [0, 0, 2 + statements[usize::from(kind == Kind::MariaDb)]], "{sql}");
     }
 }

@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use sqlx::{Arguments, AssertSqlSafe, MySql};
 use tutti_sql::{
     Refusal,
-    mysql::{Layout, MAX_SCANNED_ROWS, Settings, difference, identity},
+    mysql::{Amended, Layout, MAX_SCANNED_ROWS, Settings, difference, identity},
     rows::{Change, Changes, Event, Image, Value},
 };
 
@@ -13,7 +13,7 @@ use super::{
     guard::Check,
     plan::{Plan, Target, Work, own_error},
     rows::committed,
-    wire::{ask, number, raw, read},
+    wire::{FEW_VARIABLES, ask, number, raw, read, set_variables},
 };
 use crate::{
     cascade::{Cascade, Effect},
@@ -181,9 +181,11 @@ impl<'a> Capture<'a, '_> {
         self.query.rewritten(AssertSqlSafe(sql))
     }
 
-    /// Text that will not come again, with the user's arguments.
-    pub fn one_off(&self, sql: String) -> Query<MySql> {
-        Query { persistent: false, ..self.query.rewritten(AssertSqlSafe(sql)) }
+    /// Readies the user's statement as it has been amended.
+    pub async fn amended(&mut self, Amended { sql, variables }: Amended) -> sqlx::Result<Query<MySql>> {
+        set_variables(self.session.conn, &variables).await?;
+        let persistent = self.query.persistent && variables.len() <= FEW_VARIABLES;
+        Ok(Query { persistent, ..self.query.rewritten(AssertSqlSafe(sql)) })
     }
 
     pub fn check(&self) -> Check<'a> {

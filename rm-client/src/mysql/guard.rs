@@ -24,9 +24,9 @@ use tutti_sql::{
 
 use super::{
     catalog::{Known, Reliance},
-    wire::{ask, text, values},
+    wire::{ask, prepared, text, values},
 };
-use crate::dialect::{Failure, Fallible, Query, Session};
+use crate::dialect::{Failure, Fallible, Session};
 
 /// The statements that can vouch for one table.
 pub(super) struct Guard {
@@ -34,7 +34,7 @@ pub(super) struct Guard {
     /// They take a writer's and a reader's metadata lock, and no row's.
     bare: [SqlStr; 2],
     /// These also read the rows that have one value of some columns.
-    fetches: Mutex<HashMap<Vec<usize>, Option<SqlStr>>>,
+    fetches: Mutex<HashMap<Vec<usize>, SqlStr>>,
 }
 
 /// What is to be made sure of.
@@ -84,8 +84,8 @@ impl Known {
         Ok(Settings::read(&text(settings, 0), &session.server.database, check.tokens)?)
     }
 
-    /// Locks and reads the rows that have one value of `columns`, if their types let a prepared statement do
-    /// it. With a `check`, it makes that too, on MySQL in the same round trip.
+    /// Locks and reads the rows that have one value of `columns`, if that can be bound.
+    /// With a `check`, it makes that too, on MySQL in the same round trip.
     pub async fn fetch_one(
         &self,
         session: &mut Session<'_, MySql>,
@@ -95,13 +95,13 @@ impl Known {
     ) -> Fallible<Option<Vec<Image>>> {
         let sql = {
             let mut fetches = self.guard.fetches.lock();
-            let make = || Some(vouching(&self.guard.fingerprint, &self.layout.select_one(columns)?));
+            let make = || vouching(&self.guard.fingerprint, &self.layout.select_one(columns));
             fetches
                 .get(columns)
                 .cloned()
                 .unwrap_or_else(|| fetches.entry(columns.to_vec()).or_insert_with(make).clone())
         };
-        let (Some(sql), Some(arguments)) = (sql, self.layout.arguments(columns, value)) else {
+        let Some(arguments) = self.layout.arguments(columns, value) else {
             return Ok(None);
         };
         let rows = run(session, &sql, false, &arguments).await?;
@@ -149,14 +149,6 @@ async fn run(
 ) -> sqlx::Result<Vec<MySqlRow>> {
     let mut arguments = MySqlArguments::default();
     if arm { arguments.add(0f64) } else { arguments.add(0i64) }.map_err(sqlx::Error::Encode)?;
-    for argument in rest {
-        match argument {
-            Argument::Signed(number) => arguments.add(number),
-            Argument::Unsigned(number) => arguments.add(number),
-            Argument::Hex(digits) => arguments.add(digits),
-        }
-        .map_err(sqlx::Error::Encode)?;
-    }
-    let query = Query::<MySql> { sql: sql.clone(), arguments: Some(arguments), persistent: true };
+    let query = prepared(sql.clone(), arguments, rest)?;
     Ok(query.run(session.conn).await?.into_iter().filter_map(Either::right).collect())
 }

@@ -3,15 +3,17 @@
 use foldhash::HashSet;
 use sqlx::MySql;
 use tutti_sql::{
-    mysql::{Expected, Finder, Forecast, Insertion, OnConflict, Settings, dedup, difference, identity},
+    mysql::{
+        Expected, Finder, Forecast, Insertion, Lookup, OnConflict, Settings, dedup, difference, identity,
+    },
     rows::{Change, Changes, Image, Value},
 };
 
 use super::{
     capture::{Attempt, Capture, Care},
     catalog::Known,
-    rows::{committed, search},
-    wire::{affected, ask, raw, read, text},
+    rows::{committed, identities, search},
+    wire::{affected, ask, read, text, values},
 };
 use crate::dialect::{Captured, Fallible, Output, Query};
 
@@ -81,7 +83,10 @@ impl<'a> Capture<'a, '_> {
         if !are_generated {
             return Ok(Attempt::Again(Care::Doubtful));
         }
-        let query = expected.statement(&self.plan.tokens).map_or_else(|| self.own(), |sql| self.one_off(sql));
+        let query = match expected.statement(&self.plan.tokens) {
+            Some(amended) => self.amended(amended).await?,
+            None => self.own(),
+        };
         let is_plain = plan.on_conflict == OnConflict::Fail && plan.rows.is_some();
         if is_plain && plan.rows == Some(keyless) {
             return self.counted(plan, query, Some(settings)).await;
@@ -92,24 +97,31 @@ impl<'a> Capture<'a, '_> {
         // Generated ids may have gaps, but they all lie above the highest that there is.
         let mut floor = None;
         if let Some(at) = forecast.counter.filter(|_| keyless > 0 || forecast.query.is_none()) {
-            floor = read(self.session.conn, raw(layout.select_highest(at)), 1)
-                .await?
-                .concat()
-                .pop()
-                .map(|id| (at, id));
+            let highest = self.session.server.peek(&layout.select_highest(at)).await?;
+            floor = highest
+                .iter()
+                .flatten()
+                .next()
+                .map(|row| values(row, 1))
+                .transpose()?
+                .map(|mut id| (at, id.remove(0)));
         }
         let output = self.write(query, false).await?;
 
         let overwrites = matches!(plan.on_conflict, OnConflict::Update(_) | OnConflict::Replace);
         let old: HashSet<_> = before.iter().map(|image| identity(table, image)).collect();
-        let mut after = self.by_keys(forecast, &expected, true).await?;
+        let mut after = self.by_keys(forecast, &expected).await?;
         let mut keyed: HashSet<_> = after.iter().map(|image| identity(table, image)).collect();
         let missing: Vec<_> = old.difference(&keyed).cloned().collect();
         after.extend(self.known().fetch_rows(self.session, &missing, None).await?);
         keyed.extend(missing);
         if let Some((at, floor)) = &floor {
-            let above = read(self.session.conn, raw(layout.select_above(*at, floor)), layout.width()).await?;
-            after.extend(above.into_iter().filter(|image| !keyed.contains(&identity(table, image))));
+            let mut above =
+                identities(layout, &self.session.server.peek(&layout.select_above(*at, floor)).await?)?;
+            above.retain(|key| !keyed.contains(key));
+            after.extend(
+                search(self.session, layout, &Lookup::by(&table.identity.columns), &above, true).await?,
+            );
         }
         let new: Vec<_> =
             after.iter().map(|image| identity(table, image)).filter(|key| !old.contains(key)).collect();
@@ -145,24 +157,25 @@ impl<'a> Capture<'a, '_> {
         expected: &Expected<'_>,
     ) -> Fallible<Vec<Image>> {
         // Locking a missing key locks its gap, and two writers that did so would deadlock as they inserted. So
-        // unless a row that the snapshot lacks could vanish unseen, only the rows that it shows are locked.
+        // unless a row that appears meanwhile could vanish unseen, only the rows that are there are locked.
         if self.care > Care::Usual || plan.moves_keys || plan.on_conflict == OnConflict::Replace {
-            return self.by_keys(forecast, expected, true).await;
+            return self.by_keys(forecast, expected).await;
         }
-        let seen = self.by_keys(forecast, expected, false).await?;
-        let keys: Vec<_> = seen.iter().map(|image| identity(&plan.layout.table, image)).collect();
-        self.known().fetch_rows(self.session, &keys, None).await
+        let mut queries = Vec::new();
+        for key in &forecast.keys {
+            queries.extend(plan.layout.select_identities(key, &expected.values(key)));
+        }
+        let mut seen = Vec::new();
+        for queries in queries.chunks(forecast.keys.len().max(1)) {
+            seen.extend(identities(&plan.layout, &self.session.server.peek(&queries.join(";")).await?)?);
+        }
+        self.known().fetch_rows(self.session, &seen, None).await
     }
 
-    async fn by_keys(
-        &mut self,
-        forecast: &Forecast,
-        expected: &Expected<'_>,
-        lock: bool,
-    ) -> Fallible<Vec<Image>> {
+    async fn by_keys(&mut self, forecast: &Forecast, expected: &Expected<'_>) -> Fallible<Vec<Image>> {
         let (layout, mut images) = (&self.known().layout, Vec::new());
         for key in &forecast.keys {
-            images.extend(search(self.session, layout, key, &expected.values(key), lock).await?);
+            images.extend(search(self.session, layout, key, &expected.values(key), false).await?);
         }
         dedup(&layout.table, &mut images);
         Ok(images)

@@ -48,11 +48,7 @@ impl Capture<'_, '_> {
         let none = rows.iter().all(Vec::is_empty);
         let pinned =
             plan.aim == Aim::Loose || cascades || self.care > Care::Usual || (none && plan.aim == Aim::Point);
-        let query = match pinned {
-            true if none => self.planned(&plan.pinned(&rows)),
-            true => self.one_off(plan.pinned(&rows)),
-            false => self.own(),
-        };
+        let query = if pinned { self.amended(plan.pinned(&rows)).await? } else { self.own() };
         let is_plain = plan.targets.iter().zip(&rows).all(|(target, rows)| {
             !target.moves_rows() && rows.iter().all(|image| target.layout.can_restore(image))
         });
@@ -101,7 +97,7 @@ impl Capture<'_, '_> {
         }
         let rows = self.image(plan).await?.map(|matched| matched.rows).unwrap_or_default();
         if plan.aim != Aim::Steady {
-            output = self.one_off(plan.pinned(&rows)).run(self.session.conn).await?;
+            output = self.amended(plan.pinned(&rows)).await?.run(self.session.conn).await?;
         }
         let locked = |(target, rows): (&tutti_sql::mysql::Target, Vec<Image>)| Changes {
             table: target.layout.table.clone(),

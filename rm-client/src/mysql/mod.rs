@@ -16,8 +16,8 @@ mod wire;
 use std::sync::Arc;
 
 use sqlx::{
-    AssertSqlSafe, MySql, MySqlConnection, MySqlPool, SqlSafeStr, SqlStr, error::DatabaseError,
-    mysql::MySqlDatabaseError,
+    AssertSqlSafe, ConnectOptions, MySql, MySqlConnection, MySqlPool, SqlSafeStr, SqlStr,
+    error::DatabaseError, mysql::MySqlDatabaseError,
 };
 use tutti_sql::{
     rows::{Image, Restoration, Table, TableName, Value},
@@ -60,7 +60,9 @@ impl Dialect for MySql {
 
     fn attach(server: &mut Server, pool: &MySqlPool) {
         let options = pool.options().clone().min_connections(0).max_connections(OBSERVERS);
-        server.observers = Some(options.connect_lazy_with((*pool.connect_options()).clone()));
+        // Some of their statements hold row values.
+        let quiet = (*pool.connect_options()).clone().disable_statement_logging();
+        server.observers = Some(options.connect_lazy_with(quiet));
     }
 
     fn begin_for(statement: SqlStr) -> SqlStr {
@@ -69,6 +71,11 @@ impl Dialect for MySql {
 
     async fn plan(session: &mut Session<'_, Self>, statement: &Statement) -> Fallible<Option<plan::Plan>> {
         plan::plan(session, statement).await
+    }
+
+    async fn tables(conn: &mut MySqlConnection) -> sqlx::Result<Vec<TableName>> {
+        let names: Vec<String> = sqlx::query_scalar(tutti_sql::mysql::TABLES).fetch_all(conn).await?;
+        Ok(names.into_iter().map(TableName::bare).collect())
     }
 
     async fn capture(

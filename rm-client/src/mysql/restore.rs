@@ -1,6 +1,6 @@
 //! Puts rows back, on a connection of phase two's own.
 
-use sqlx::{AssertSqlSafe, MySql, MySqlConnection};
+use sqlx::{MySql, MySqlConnection};
 use tutti_sql::{
     mysql::{Layout, Write},
     rows::{Change, Event, Restoration},
@@ -8,7 +8,7 @@ use tutti_sql::{
 
 use super::{
     routines,
-    wire::{ask, number},
+    wire::{ask, number, set_variables},
 };
 use crate::dialect::{Failure, Fallible, Session};
 
@@ -94,14 +94,8 @@ async fn run_all(conn: &mut MySqlConnection, writes: Vec<Write<'_>>) -> sqlx::Re
 }
 
 async fn run(conn: &mut MySqlConnection, write: &Write<'_>) -> sqlx::Result<()> {
-    let mut tidy = Vec::new();
-    for (at, &value) in write.variables.iter().enumerate() {
-        sqlx::query(AssertSqlSafe(format!("SET @tutti_{at} = CAST(? AS BINARY)")))
-            .bind(value)
-            .execute(&mut *conn)
-            .await?;
-        tidy.push(format!("SET @tutti_{at} = NULL"));
-    }
+    set_variables(conn, &write.variables).await?;
+    let mut tidy: Vec<_> = (0..write.variables.len()).map(|at| format!("SET @tutti_{at} = NULL")).collect();
     if write.lax {
         ask(conn, set_mode(true)).await?;
         tidy.push(set_mode(false));

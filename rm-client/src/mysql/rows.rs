@@ -1,8 +1,8 @@
 //! Reads images of rows by their keys.
 
-use sqlx::MySql;
+use sqlx::{MySql, mysql::MySqlRow};
 use tutti_sql::{
-    mysql::{Layout, Lookup, dedup},
+    mysql::{Layout, Lookup, dedup, identity},
     rows::{Image, Value},
 };
 
@@ -10,7 +10,7 @@ use super::{
     Server,
     catalog::Known,
     guard::Check,
-    wire::{raw, read, values},
+    wire::{bound, read, values},
 };
 use crate::dialect::{Fallible, Session};
 
@@ -31,7 +31,7 @@ impl Known {
         if let Some(check) = check {
             self.check(session, check).await?;
         }
-        Ok(search(session, &self.layout, &Lookup::by(columns), values, true).await?)
+        Ok(search(session, &self.layout, &Lookup::by(columns), values, false).await?)
     }
 
     /// As [`fetch`](Self::fetch), by identity.
@@ -45,17 +45,17 @@ impl Known {
     }
 }
 
-/// Reads each row that has one of `values`, once. Without `lock`, it sees the transaction's snapshot.
+/// Locks and reads each row that has one of `values`, once; or only those that are `free` to be locked.
 pub(super) async fn search(
     session: &mut Session<'_, MySql>,
     layout: &Layout,
     lookup: &Lookup,
     values: &[Vec<Value>],
-    lock: bool,
+    free: bool,
 ) -> sqlx::Result<Vec<Image>> {
     let mut images = Vec::new();
-    for sql in layout.select(lookup, values, lock) {
-        images.append(&mut read(session.conn, raw(sql), layout.width()).await?);
+    for query in layout.select(lookup, values, free) {
+        images.append(&mut read(session.conn, bound(query)?, layout.width()).await?);
     }
     if values.len() > 1 && !layout.table.identity.columns.is_empty() {
         dedup(&layout.table, &mut images);
@@ -69,12 +69,14 @@ pub(super) async fn committed(
     layout: &Layout,
     keys: &[Vec<Value>],
 ) -> sqlx::Result<Vec<Vec<Value>>> {
-    let lookup = Lookup::by(&layout.table.identity.columns);
     let mut found = Vec::new();
-    for sql in layout.select(&lookup, keys, false) {
-        for row in server.observe(&sql).await?.iter().flatten() {
-            found.push(tutti_sql::mysql::identity(&layout.table, &values(row, layout.width())?));
-        }
+    for sql in layout.select_identities(&Lookup::by(&layout.table.identity.columns), keys) {
+        found.extend(identities(layout, &server.observe(&sql).await?)?);
     }
     Ok(found)
+}
+
+/// The identities in the images of `results`.
+pub(super) fn identities(layout: &Layout, results: &[Vec<MySqlRow>]) -> sqlx::Result<Vec<Vec<Value>>> {
+    results.iter().flatten().map(|row| Ok(identity(&layout.table, &values(row, layout.width())?))).collect()
 }

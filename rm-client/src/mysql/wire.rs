@@ -3,15 +3,21 @@
 use bytes::Bytes;
 use futures_util::TryStreamExt;
 use sqlx::{
-    AssertSqlSafe, Either, MySql, MySqlConnection, Row,
-    mysql::{MySqlDatabaseError, MySqlRow},
+    Arguments, AssertSqlSafe, Either, MySql, MySqlConnection, Row, SqlSafeStr, SqlStr,
+    mysql::{MySqlArguments, MySqlDatabaseError, MySqlRow},
 };
-use tutti_sql::rows::Image;
+use tutti_sql::{
+    mysql::{Argument, Bound},
+    rows::Image,
+};
 
 use super::Server;
 use crate::dialect::{Driver, Output, Query};
 
 pub(super) const NO_SUCH_TABLE: u16 = 1146;
+
+/// A statement with no more variables than this is likely to come again.
+pub(super) const FEW_VARIABLES: usize = 3;
 
 /// The server's number for `error`.
 pub(super) fn number(error: &sqlx::Error) -> Option<u16> {
@@ -20,6 +26,51 @@ pub(super) fn number(error: &sqlx::Error) -> Option<u16> {
 
 pub(super) fn raw(sql: impl Into<String>) -> Query<MySql> {
     Query::raw(AssertSqlSafe(sql.into()))
+}
+
+/// A statement to keep prepared, with `more` after its first `arguments`.
+pub(super) fn prepared(
+    sql: SqlStr,
+    mut arguments: MySqlArguments,
+    more: &[Argument],
+) -> sqlx::Result<Query<MySql>> {
+    for argument in more {
+        match argument {
+            Argument::Signed(number) => arguments.add(number),
+            Argument::Unsigned(number) => arguments.add(number),
+            Argument::Hex(digits) => arguments.add(digits),
+        }
+        .map_err(sqlx::Error::Encode)?;
+    }
+    Ok(Query { sql, arguments: Some(arguments), persistent: true })
+}
+
+pub(super) fn bound(Bound { sql, arguments }: Bound) -> sqlx::Result<Query<MySql>> {
+    prepared(AssertSqlSafe(sql).into_sql_str(), MySqlArguments::default(), &arguments)
+}
+
+/// Puts binary strings in the session's variables `@tutti_0`, `@tutti_1` and so on.
+pub(super) async fn set_variables(
+    conn: &mut MySqlConnection,
+    values: &[impl AsRef<[u8]>],
+) -> sqlx::Result<()> {
+    const BYTES_PER_STATEMENT: usize = 256 << 10;
+    let mut values = values.iter().map(AsRef::as_ref).enumerate().peekable();
+    while values.peek().is_some() {
+        let (mut items, mut arguments, mut bytes) = (Vec::new(), MySqlArguments::default(), 0);
+        while let Some((at, value)) =
+            values.next_if(|(_, value)| bytes == 0 || bytes + value.len() < BYTES_PER_STATEMENT)
+        {
+            items.push(format!("@tutti_{at} = CAST(? AS BINARY)"));
+            arguments.add(value).map_err(sqlx::Error::Encode)?;
+            bytes += value.len() + 1;
+        }
+        let sql = AssertSqlSafe(format!("SET {}", items.join(", "))).into_sql_str();
+        Query::<MySql> { sql, arguments: Some(arguments), persistent: items.len() <= FEW_VARIABLES }
+            .run(conn)
+            .await?;
+    }
+    Ok(())
 }
 
 /// Runs unprepared text, and gives the rows of each of its statements.
@@ -38,15 +89,27 @@ pub(super) async fn ask(
 }
 
 impl Server {
-    /// As [`ask`], on a read-only connection outside any transaction. On MySQL even `information_schema`
-    /// shows the user's own connection only what its snapshot holds.
+    /// As [`ask`], on a read-only connection that sees what is committed now. On MySQL even
+    /// `information_schema` shows the user's own connection only what its snapshot holds.
     pub(super) async fn observe(&self, sql: &str) -> sqlx::Result<Vec<Vec<MySqlRow>>> {
+        self.read_at("READ COMMITTED", sql).await
+    }
+
+    /// As [`observe`](Self::observe), but it sees what anybody has written, committed or not. The user's own
+    /// connection could look only by locking gaps, or by starting its snapshot earlier than the user meant to.
+    pub(super) async fn peek(&self, sql: &str) -> sqlx::Result<Vec<Vec<MySqlRow>>> {
+        self.read_at("READ UNCOMMITTED", sql).await
+    }
+
+    async fn read_at(&self, isolation: &str, sql: &str) -> sqlx::Result<Vec<Vec<MySqlRow>>> {
         // A waiting ALTER can put this in a queue behind the very transaction that it serves.
-        const PREPARE: &str = "SET SESSION TRANSACTION READ ONLY, ISOLATION LEVEL READ COMMITTED; \
-            SET NAMES utf8mb4, sql_mode = '', sql_select_limit = 18446744073709551615, sql_quote_show_create = 1, \
-            lock_wait_timeout = 5;";
+        let sql = format!(
+            "SET SESSION TRANSACTION READ ONLY, ISOLATION LEVEL {isolation}; \
+             SET NAMES utf8mb4, sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00', sql_quote_show_create = 1, \
+             sql_select_limit = 18446744073709551615, lock_wait_timeout = 5; {sql}"
+        );
         let mut conn = self.observers.as_ref().ok_or(sqlx::Error::PoolClosed)?.acquire().await?;
-        let mut results = ask(&mut conn, [PREPARE, sql].concat()).await?;
+        let mut results = ask(&mut conn, sql).await?;
         Ok(results.split_off(2.min(results.len())))
     }
 }

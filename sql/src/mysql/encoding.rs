@@ -177,41 +177,55 @@ impl Encoding {
         }
     }
 
+    /// SQL for a value that has no ordinary spelling. Such a value tells nothing of a row.
+    pub fn special(&self, value: &[u8]) -> Option<&'static str> {
+        match self {
+            Self::Timestamp { .. } if value.iter().all(|byte| b"0.".contains(byte)) => {
+                Some("'0000-00-00 00:00:00'")
+            }
+            Self::Enum(_) if value == NO_LABEL => Some("0"),
+            _ => None,
+        }
+    }
+
     /// SQL for a value of an image. Whatever the bytes are, it is only a value.
     pub fn literal(&self, value: &[u8]) -> String {
         let plain = |extra: &[u8]| {
             let is_plain = !value.is_empty() && value.iter().all(|b| b.is_ascii_digit() || extra.contains(b));
             str::from_utf8(value).ok().filter(|text| is_plain && !text.contains("--"))
         };
-        let spelled = match self {
+        let spelled = || match self {
             Self::Integer { .. } | Self::Decimal { .. } | Self::Bits(_) => plain(b"-.").map(str::to_owned),
             Self::Float { .. } => {
                 plain(b"-.e").map(|n| if n.contains('e') { n.into() } else { format!("{n}e0") })
             }
             Self::Spelled(_) => plain(b"-.: abcdef").map(|text| format!("'{text}'")),
-            Self::Timestamp { .. } => plain(b".").map(|seconds| match seconds.trim_matches(['0', '.']) {
-                "" => "'0000-00-00 00:00:00'".into(),
-                _ => format!("FROM_UNIXTIME({seconds})"),
-            }),
-            Self::Enum(_) if value == NO_LABEL => Some("0".into()),
+            Self::Timestamp { .. } => plain(b".").map(|seconds| format!("FROM_UNIXTIME({seconds})")),
             Self::Text { collation, .. } | Self::Enum(collation) => {
                 Some(format!("_{} {}", collation.charset, hex(value)))
             }
             Self::Binary(_) => Some(hex(value)),
             Self::Json => json::rebuild(value, &text(json::document(value))),
         };
-        spelled.unwrap_or_else(|| text(value))
+        self.special(value).map(str::to_owned).or_else(spelled).unwrap_or_else(|| text(value))
     }
 
-    /// SQL for a value whose [`payload`](Self::payload) is the binary string `source`.
+    /// SQL for an ordinary value whose [`payload`](Self::payload) is the binary string `source`.
     pub fn decode(&self, value: &[u8], source: &str) -> String {
+        let cast = |to: &str| format!("CAST({source} AS {to})");
         match self {
-            Self::Text { collation, .. } => collation.convert(source),
+            Self::Integer { min: 0, .. } | Self::Bits(_) => cast("UNSIGNED"),
+            Self::Integer { .. } => cast("SIGNED"),
+            Self::Decimal { scale } => cast(&format!("DECIMAL(65, {scale})")),
+            Self::Float { .. } => cast("DOUBLE"),
+            Self::Spelled(_) => format!("CONVERT({source} USING ascii)"),
+            Self::Timestamp { .. } => format!("FROM_UNIXTIME({})", cast("DECIMAL(20, 6)")),
+            Self::Text { collation, .. } | Self::Enum(collation) => collation.convert(source),
+            Self::Binary(_) => source.to_owned(),
             Self::Json => {
                 let document = format!("CONVERT({source} USING utf8mb4)");
                 json::rebuild(value, &document).unwrap_or(document)
             }
-            _ => source.to_owned(),
         }
     }
 
@@ -284,16 +298,6 @@ impl Encoding {
                 Some(padded.into())
             }
             _ => Some(value),
-        }
-    }
-
-    /// SQL that takes a value of an image from one bound argument, if the type allows it.
-    pub fn placeholder(&self) -> Option<String> {
-        match self {
-            Self::Integer { .. } => Some("?".into()),
-            Self::Text { collation, .. } => Some(collation.convert("UNHEX(?)")),
-            Self::Binary(_) => Some("UNHEX(?)".into()),
-            _ => None,
         }
     }
 }

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use foldhash::HashSet;
 
 use super::{
-    Insert, Layout, Lookup,
+    Amended, Insert, Layout, Lookup,
     expression::{Depends, depends, discard, lock_query, lock_subqueries},
     insert::Rows,
     lookup::NO_LIMIT,
@@ -305,18 +305,19 @@ impl Expected<'_> {
     }
 
     /// The statement with each varying key fixed at its expected value, if it has any.
-    pub fn statement(&self, tokens: &Tokens) -> Option<String> {
+    pub fn statement(&self, tokens: &Tokens) -> Option<Amended> {
+        let mut amended = Amended::default();
         let Forecast { layout, columns, fixed, list, .. } = self.forecast;
         let mut splice = Splice::new(tokens);
         if let Some((place, names)) = list {
             splice.replace(place.clone(), format!("({names})"));
         }
         for Fixed { row, slot, place, lead } in fixed {
-            let value = layout.literal(columns[*slot], &self.values[row * columns.len() + slot]);
+            let value = amended.add(layout, columns[*slot], &self.values[row * columns.len() + slot]);
             let value = discard(tokens, place.clone())
                 .map_or(value.clone(), |null| format!("IF({null}, NULL, {value})"));
             splice.replace(place.clone(), format!("{lead} {value}"));
         }
-        (!fixed.is_empty()).then(|| splice.render(tokens.all()))
+        (!fixed.is_empty()).then(|| Amended { sql: splice.render(tokens.all()), ..amended })
     }
 }

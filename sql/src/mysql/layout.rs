@@ -24,7 +24,7 @@ pub struct Description {
     pub home: String,
     /// The table. Its schema is empty if it is in the pool's database.
     pub name: TableName,
-    /// What `SHOW CREATE TABLE` prints under an empty `sql_mode`.
+    /// What `SHOW CREATE TABLE` prints when no `sql_mode` alters it.
     pub definition: String,
     /// The collation of each string column.
     pub collations: Vec<(String, Collation)>,

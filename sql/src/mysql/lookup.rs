@@ -1,31 +1,25 @@
 //! Conditions and queries that find rows by the values of some columns.
 
-use super::{Layout, definition::Part, encoding::Encoding};
+use super::{
+    Argument, Bound, Layout,
+    definition::{Index, Part},
+    encoding::Encoding,
+};
 use crate::{rows::Value, text::Flavor};
 
 /// A session's `sql_select_limit` gives way to any explicit limit.
 pub(super) const NO_LIMIT: &str = "LIMIT 18446744073709551615";
 
-/// Few enough that both servers still search an index for each value.
-const VALUES_PER_QUERY: usize = 900;
+/// A list of values is filled up to one of these lengths, so that few statements need preparing. The longest
+/// is short enough that both servers still search an index for each value.
+const LIST_LENGTHS: [usize; 5] = [1, 4, 24, 150, 900];
 
-/// Up to this many values get a statement each. Given a list of them, the server may scan a small table,
-/// whatever the hint, and so wait for other people's rows.
+/// Where a hint does not keep the server from scanning a small table, and so from waiting for other people's
+/// rows, up to this many values get a statement each.
 pub(super) const FEW_VALUES: usize = 16;
 
 /// The most rows of a table that are read to find a change whose keys cannot be foreseen.
 pub const MAX_SCANNED_ROWS: usize = 100_000;
-
-/// An argument of [`Layout::select_one`].
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Argument {
-    /// A signed integer.
-    Signed(i64),
-    /// An integer too large for that.
-    Unsigned(u64),
-    /// Bytes, in hexadecimal.
-    Hex(String),
-}
 
 /// Columns that rows are searched by. Only the first so many characters of some may count.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -55,94 +49,121 @@ impl Layout {
         value.as_ref().map_or_else(|| "NULL".to_owned(), |bytes| self.encoding(at).literal(bytes))
     }
 
-    /// A condition for the rows of `handle` that have one of `values`.
-    pub(super) fn condition(&self, handle: &str, lookup: &Lookup, values: &[Vec<Value>]) -> String {
+    /// A condition for the rows of `handle` that have one of `values`. `spell` gives the SQL for each value of
+    /// a column, in the order of the text.
+    pub(super) fn condition(
+        &self,
+        handle: &str,
+        lookup: &Lookup,
+        values: &[Vec<Value>],
+        mut spell: impl FnMut(usize, &Value) -> String,
+    ) -> String {
         let column = |at: usize| format!("{handle}.{}", self.column(at));
-        // A list that mixes strings with numbers, or doubles with decimals, is not compared exactly.
+        // A list that mixes strings with numbers or times is not compared exactly.
         let lists = |at: usize| !matches!(self.encoding(at), Encoding::Enum(_) | Encoding::Timestamp { .. });
         match (&lookup.columns[..], &lookup.prefixes[..]) {
             _ if values.is_empty() => "FALSE".to_owned(),
             (&[at], [None]) if lists(at) => {
-                let list: Vec<_> = values.iter().map(|value| self.literal(at, &value[0])).collect();
+                let list: Vec<_> = values.iter().map(|value| spell(at, &value[0])).collect();
                 format!("{} IN ({})", column(at), list.join(","))
             }
             (columns, prefixes) => {
-                let equal = |((&at, prefix), value): ((&usize, &Option<u32>), &Value)| match prefix {
-                    Some(n) => format!("LEFT({}, {n}) = LEFT({}, {n})", column(at), self.literal(at, value)),
-                    // An ENUM's error value reads as an empty label too.
-                    None if matches!(self.encoding(at), Encoding::Enum(_))
-                        && value.as_deref() == Some(b"") =>
-                    {
-                        format!("{0} = '' AND {0} + 0 > 0", column(at))
-                    }
-                    None => format!("{} = {}", column(at), self.literal(at, value)),
+                let mut equal = |((&at, prefix), value): ((&usize, &Option<u32>), &Value)| match prefix {
+                    Some(n) => format!("LEFT({}, {n}) = LEFT({}, {n})", column(at), spell(at, value)),
+                    None => self.equal(&column(at), at, &spell(at, value)),
                 };
                 let row = |value: &Vec<Value>| {
-                    columns.iter().zip(prefixes).zip(value).map(equal).collect::<Vec<_>>().join(" AND ")
+                    columns.iter().zip(prefixes).zip(value).map(&mut equal).collect::<Vec<_>>().join(" AND ")
                 };
                 format!("({})", values.iter().map(row).collect::<Vec<_>>().join(" OR "))
             }
         }
     }
 
+    fn equal(&self, column: &str, at: usize, value: &str) -> String {
+        match self.encoding(at) {
+            // An ENUM's error value, number 0, reads as an empty label too.
+            Encoding::Enum(_) if value != "0" => format!("{column} = {value} AND {column} + 0 > 0"),
+            _ => format!("{column} = {value}"),
+        }
+    }
+
+    fn best_index(&self, columns: &[usize]) -> Option<&Index> {
+        let covered = |index: &Index| {
+            let is_given = |part: &&Part| matches!(part, Part::Column { at, .. } if columns.contains(at));
+            index.parts.iter().take_while(is_given).count()
+        };
+        let usable = self.definition.indexes.iter().filter(|index| index.searchable && covered(index) > 0);
+        usable.rev().max_by_key(|index| (index.unique && covered(index) == index.parts.len(), covered(index)))
+    }
+
     /// The table, aliased as `t`. On a small one the server would rather scan, and so lock, every row.
     pub(super) fn searched_by(&self, columns: &[usize]) -> String {
-        let covered = |parts: &[Part]| {
-            parts
-                .iter()
-                .take_while(|part| matches!(part, Part::Column { at, .. } if columns.contains(at)))
-                .count()
-        };
-        let usable =
-            self.definition.indexes.iter().filter(|index| index.searchable && covered(&index.parts) > 0);
-        let best = usable.rev().max_by_key(|index| {
-            let covered = covered(&index.parts);
-            (index.unique && covered == index.parts.len(), covered)
-        });
-        let hint = best.map(|index| format!(" FORCE INDEX ({})", Flavor::MySql.quote(&index.name)));
+        let hint = self
+            .best_index(columns)
+            .map(|index| format!(" FORCE INDEX ({})", Flavor::MySql.quote(&index.name)));
         format!("{} t{}", self.quoted, hint.unwrap_or_default())
     }
 
-    /// Texts of one or more queries for the images of the rows that have one of `values`. A row may come twice.
+    /// Queries that lock and read the rows that have one of `values`, or only those that are `free` to be
+    /// locked at once. A row may come twice.
     pub fn select<'a>(
         &'a self,
         lookup: &'a Lookup,
         values: &'a [Vec<Value>],
-        lock: bool,
-    ) -> impl Iterator<Item = String> + 'a {
+        free: bool,
+    ) -> impl Iterator<Item = Bound> + 'a {
         let start = format!("SELECT {} FROM {}", self.image("t"), self.searched_by(&lookup.columns));
-        let each = if lock && values.len() <= FEW_VALUES { 1 } else { VALUES_PER_QUERY };
-        let lock = if lock { " FOR UPDATE" } else { "" };
-        let query =
-            move |values| format!("{start} WHERE {} {NO_LIMIT}{lock}", self.condition("t", lookup, values));
-        values
-            .chunks(VALUES_PER_QUERY)
-            .map(move |values| values.chunks(each).map(&query).collect::<Vec<_>>().join(";"))
+        // An index that holds every column may be scanned in spite of the hint.
+        let indexed = self.best_index(&lookup.columns).and_then(Index::columns).unwrap_or_default();
+        let is_covered = |at| indexed.contains(&at) || self.table.identity.columns.contains(&at);
+        let singly = values.len() <= FEW_VALUES && (0..self.table.columns.len()).all(is_covered);
+        let lock = if free { " FOR UPDATE SKIP LOCKED" } else { " FOR UPDATE" };
+        values.chunks(if singly { 1 } else { LIST_LENGTHS[4] }).map(move |values| {
+            let length =
+                LIST_LENGTHS.into_iter().find(|&length| length >= values.len()).unwrap_or(values.len());
+            let filled: Vec<_> = values.iter().cycle().take(length).cloned().collect();
+            let mut bound = Bound::default();
+            let condition = self.condition("t", lookup, &filled, |at, value| bound.add(self, at, value));
+            Bound { sql: format!("{start} WHERE {condition} {NO_LIMIT}{lock}"), ..bound }
+        })
     }
 
-    /// What follows `SELECT` in a query that locks and reads the rows with one value of `columns`, if their
-    /// types let that be bound.
-    pub fn select_one(&self, columns: &[usize]) -> Option<String> {
-        let equal =
-            |&at: &usize| Some(format!("t.{} = {}", self.column(at), self.encoding(at).placeholder()?));
-        let condition = columns.iter().map(equal).collect::<Option<Vec<_>>>()?.join(" AND ");
-        Some(format!(
+    /// Queries that lock nothing, for images with only the identity of the rows that have one of `values`.
+    /// Their text holds the values.
+    pub fn select_identities<'a>(
+        &'a self,
+        lookup: &'a Lookup,
+        values: &'a [Vec<Value>],
+    ) -> impl Iterator<Item = String> + 'a {
+        let condition = |values| self.condition("t", lookup, values, |at, value| self.literal(at, value));
+        values.chunks(LIST_LENGTHS[4]).map(move |values| self.identities_where(&condition(values)))
+    }
+
+    /// The same for the rows whose column `at` is above `floor`.
+    pub fn select_above(&self, at: usize, floor: &Value) -> String {
+        let above = floor.as_ref().map(|_| format!("t.{} > {}", self.column(at), self.literal(at, floor)));
+        self.identities_where(above.as_deref().unwrap_or("TRUE"))
+    }
+
+    fn identities_where(&self, condition: &str) -> String {
+        format!("SELECT {} FROM {} t WHERE {condition}", self.identity_image("t"), self.quoted)
+    }
+
+    /// What follows `SELECT` in a query that locks and reads the rows with one value of `columns`.
+    pub fn select_one(&self, columns: &[usize]) -> String {
+        let equal = |&at: &usize| self.equal(&format!("t.{}", self.column(at)), at, &self.placeholder(at));
+        let condition = columns.iter().map(equal).collect::<Vec<_>>().join(" AND ");
+        format!(
             "{} FROM {} WHERE {condition} {NO_LIMIT} FOR UPDATE",
             self.image("t"),
             self.searched_by(columns)
-        ))
+        )
     }
 
-    /// The arguments of [`select_one`](Self::select_one).
+    /// The arguments of [`select_one`](Self::select_one), if each value can be one.
     pub fn arguments(&self, columns: &[usize], values: &[Value]) -> Option<Vec<Argument>> {
-        let argument = |(&at, value): (&usize, &Value)| match (self.encoding(at), value.as_ref()?) {
-            (Encoding::Integer { .. }, digits) => {
-                let digits = str::from_utf8(digits).ok()?;
-                digits.parse().map(Argument::Signed).or_else(|_| digits.parse().map(Argument::Unsigned)).ok()
-            }
-            (_, bytes) => Some(Argument::Hex(hex::encode(bytes))),
-        };
-        columns.iter().zip(values).map(argument).collect()
+        columns.iter().zip(values).map(|(&at, value)| self.argument(at, value)).collect()
     }
 
     /// A query that locks and reads every row.
@@ -159,13 +180,6 @@ impl Layout {
     pub fn select_highest(&self, at: usize) -> String {
         let highest = self.encoding(at).read(&format!("MAX({})", self.column(at)));
         format!("SELECT {highest} FROM {} {NO_LIMIT}", self.quoted)
-    }
-
-    /// A query for the rows whose column `at` is above `floor`. It locks nothing, so it waits for nobody.
-    pub fn select_above(&self, at: usize, floor: &Value) -> String {
-        let above =
-            floor.as_ref().map(|_| format!("WHERE t.{} > {}", self.column(at), self.literal(at, floor)));
-        format!("SELECT {} FROM {} t {} {NO_LIMIT}", self.image("t"), self.quoted, above.unwrap_or_default())
     }
 
     /// The image of an insert id, which the protocol sends unsigned.

@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::{
-    Layout, Lookup,
+    Amended, Layout, Lookup,
     expression::{Depends, aggregates, depends, discard, lock_subqueries},
     lookup::NO_LIMIT,
     search::{Search, Verb},
@@ -282,11 +282,13 @@ impl Matching {
     }
 
     /// The user's statement, kept to `rows` of each target. It takes the user's arguments.
-    pub fn pinned(&self, rows: &[Vec<Image>]) -> String {
+    pub fn pinned(&self, rows: &[Vec<Image>]) -> Amended {
+        let mut amended = Amended::default();
         let pin = |(Target { layout, handle, .. }, rows): (&Target, &Vec<Image>)| {
             let identity = &layout.table.identity.columns;
             let keys: Vec<_> = rows.iter().map(|image| pick(image, identity)).collect();
-            let condition = layout.condition(handle, &Lookup::by(identity), &keys);
+            let condition = layout
+                .condition(handle, &Lookup::by(identity), &keys, |at, value| amended.add(layout, at, value));
             // An outer join may have no row for it.
             if self.joined {
                 format!("({condition} OR {handle}.{} IS NULL)", layout.column(identity[0]))
@@ -295,7 +297,7 @@ impl Matching {
             }
         };
         let pins: Vec<_> = self.targets.iter().zip(rows).map(pin).collect();
-        [self.pinned.0.as_str(), &pins.join(" AND "), &self.pinned.1].concat()
+        Amended { sql: [self.pinned.0.as_str(), &pins.join(" AND "), &self.pinned.1].concat(), ..amended }
     }
 }
 

@@ -3,6 +3,7 @@
 //! Neither server reports the rows that a write changed, so they are read before and after it, under lock.
 //! [`Matching`] plans that for rows that exist, and [`Insertion`] for new ones.
 
+mod binding;
 mod definition;
 mod difference;
 mod encoding;
@@ -18,6 +19,7 @@ mod restore;
 mod search;
 mod session;
 
+pub use binding::{Amended, Argument, Bound};
 pub use definition::Trigger;
 pub use difference::{dedup, difference, identity};
 pub use encoding::Collation;
@@ -26,11 +28,15 @@ pub use forecast::{Expected, Forecast};
 pub use insert::Insert;
 pub use insertion::{Finder, Insertion, OnConflict};
 pub use layout::{Description, Layout};
-pub use lookup::{Argument, Lookup, MAX_SCANNED_ROWS};
+pub use lookup::{Lookup, MAX_SCANNED_ROWS};
 pub use matching::{Aim, Matching, Target};
 pub use restore::Write;
 pub use search::{Search, Verb};
 pub use session::{BEGIN, SETTINGS, Settings, check_functions, check_set, granted_on, lexical_rules};
+
+/// Lists the user's tables.
+pub const TABLES: &str = "SELECT CAST(table_name AS CHAR) FROM information_schema.tables \
+    WHERE table_schema = DATABASE() AND table_type NOT IN ('VIEW', 'SEQUENCE', 'TEMPORARY')";
 
 /// The version of the layout of Tutti's tables.
 pub const LAYOUT_VERSION: u32 = 1;

@@ -47,7 +47,9 @@ impl Layout {
     fn current(&self, handle: &str, rows: &[&Change]) -> String {
         let keys: Vec<_> =
             rows.iter().flat_map(|row| &row.before).map(|now| identity(&self.table, now)).collect();
-        self.condition(handle, &Lookup::by(&self.table.identity.columns), &keys)
+        self.condition(handle, &Lookup::by(&self.table.identity.columns), &keys, |at, value| {
+            self.literal(at, value)
+        })
     }
 
     /// Deletes `rows`.
