@@ -240,6 +240,14 @@ pub trait Dialect: Driver {
         statement: &Statement,
     ) -> impl Future<Output = Fallible<Option<Self::Plan>>> + Send;
 
+    /// The refusal that a plan holds back until the database has had its own say.
+    fn deferred_refusal(_plan: &Self::Plan) -> Option<Refusal> {
+        None
+    }
+
+    /// The names of the user's tables.
+    fn tables(conn: &mut Self::Connection) -> impl Future<Output = sqlx::Result<Vec<TableName>>> + Send;
+
     /// Runs a planned statement inside a local transaction. `query` holds the statement's own text.
     fn capture(
         session: &mut Session<'_, Self>,

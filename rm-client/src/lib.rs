@@ -11,6 +11,7 @@ mod branch;
 mod cache;
 #[cfg(any(feature = "postgres", feature = "mysql"))]
 mod cascade;
+mod check;
 mod connection;
 mod dialect;
 mod error;
@@ -18,6 +19,8 @@ mod locks;
 #[cfg(feature = "mysql")]
 mod mysql;
 mod options;
+#[cfg(feature = "sea-orm")]
+mod orm;
 mod phase_two;
 mod pool;
 #[cfg(feature = "postgres")]
@@ -27,10 +30,13 @@ mod resource;
 mod sqlite;
 mod transaction;
 
+pub use check::Finding;
 pub use connection::AtConnection;
 pub use dialect::AtDatabase;
 pub use error::Error;
 pub use options::AtOptions;
+#[cfg(feature = "sea-orm")]
+pub use orm::{OrmDatabase, OrmPool, OrmTransaction};
 pub use pool::AtPool;
 pub use transaction::AtTransaction;
 pub use tutti_sql::Refusal;

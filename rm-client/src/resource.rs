@@ -11,7 +11,7 @@ use tokio::{
     sync::{Mutex, OwnedMutexGuard},
     time::timeout,
 };
-use tutti_sql::text::{Statement, Syntax};
+use tutti_sql::text::{Flavor, Statement, Syntax};
 use tutti_tm::Client;
 
 use crate::{
@@ -79,6 +79,10 @@ impl<DB: Dialect> Resource<DB> {
     /// Queues in order of arrival. SQLite's own waiters sleep and poll, so under load some never get in.
     pub async fn write_turn(&self) -> WriteTurn {
         timeout(DB::write_queue(&self.server)?, self.writer.clone().lock_owned()).await.ok()
+    }
+
+    pub fn flavor(&self) -> Flavor {
+        self.syntax.flavor
     }
 
     /// The statements of `text`.

@@ -78,6 +78,11 @@ impl Dialect for Sqlite {
         Ok(Some(planned?))
     }
 
+    async fn tables(conn: &mut SqliteConnection) -> sqlx::Result<Vec<TableName>> {
+        let names: Vec<String> = sqlx::query_scalar(tutti_sql::sqlite::TABLES).fetch_all(conn).await?;
+        Ok(names.into_iter().map(TableName::bare).collect())
+    }
+
     async fn capture(
         session: &mut Session<'_, Self>,
         plan: &Script,

@@ -32,6 +32,10 @@ use crate::{
     text::{Flavor, Name, Syntax},
 };
 
+/// Lists the user's tables. The pragma alone would answer from the connection's old copy of the schema.
+pub const TABLES: &str = "SELECT name FROM main.sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*' \
+    AND name NOT IN (SELECT name FROM pragma_table_list WHERE type = 'shadow')";
+
 /// How SQLite reads text; no setting changes it.
 pub const SYNTAX: Syntax = Flavor::Sqlite.syntax();
 

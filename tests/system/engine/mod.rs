@@ -1,7 +1,9 @@
 //! The AT engine, through what is the same on every database.
 
 mod interruptions;
+mod check;
 mod locks;
+mod orm;
 mod phase_two;
 mod scopes;
 mod sqlx_code;
