@@ -9,7 +9,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use foldhash::HashSet;
+use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use sqlx::ConnectOptions;
 use tokio::{
@@ -31,6 +31,9 @@ const MAX_BATCH: usize = 1000;
 /// A connection that phase two has not needed for this long is closed.
 const MAX_IDLE: Duration = Duration::from_secs(60);
 
+/// A connection that has gone silent gives no error, so work is given up after this long, and ordered again.
+const PATIENCE: Duration = Duration::from_secs(30);
+
 type Job = (Uuid, Order, Results);
 
 pub(crate) struct PhaseTwo<DB: Dialect> {
@@ -45,13 +48,15 @@ struct Shared<DB: Dialect> {
     undo_permits: Semaphore,
     /// The undos and probes under way; a repeated order would only queue behind its twin.
     running: Mutex<HashSet<(Uuid, Action)>>,
+    /// Undos that ran out of time, with what they get next: a large one must finish in the end.
+    slow: Mutex<HashMap<Uuid, Duration>>,
 }
 
 impl<DB: Dialect> PhaseTwo<DB> {
     pub async fn start(resource: Arc<Resource<DB>>) -> sqlx::Result<Self> {
         let undo_permits = Semaphore::new(DB::UNDO_CONNECTIONS);
-        let shared =
-            Arc::new(Shared { resource, idle: Mutex::default(), undo_permits, running: Mutex::default() });
+        let (idle, running, slow) = Default::default();
+        let shared = Arc::new(Shared { resource, idle, undo_permits, running, slow });
         if DB::may_be_private(&shared.resource.server) {
             // Find out now, and not at the first rollback.
             shared.connection().await?;
@@ -92,7 +97,11 @@ impl<DB: Dialect> Shared<DB> {
             let outcome = undo::carry_out(&self.resource, &mut conn, branch, action).await;
             self.give_back(conn, outcome)
         };
-        let outcome = outcome.await;
+        let patience = self.slow.lock().remove(&branch).unwrap_or(PATIENCE);
+        let outcome = timeout(patience, outcome).await.unwrap_or_else(|_| {
+            self.slow.lock().insert(branch, patience * 2);
+            self.give_up()
+        });
         self.running.lock().remove(&(branch, action));
         results.send(verdict::result::<DB>(order, &outcome));
     }
@@ -111,7 +120,7 @@ impl<DB: Dialect> Shared<DB> {
             let room = MAX_BATCH - batch.len();
             batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
             let branches: Vec<_> = batch.iter().map(|(branch, ..)| *branch).collect();
-            let outcome = self.forget(&branches).await;
+            let outcome = timeout(PATIENCE, self.forget(&branches)).await.unwrap_or_else(|_| self.give_up());
             for (_, order, results) in batch.drain(..) {
                 results.send(verdict::result::<DB>(order, &outcome));
             }
@@ -138,6 +147,13 @@ impl<DB: Dialect> Shared<DB> {
         let mut conn = options.connect_lazy_with(quiet).acquire().await?.detach();
         DB::adopt(&mut conn, &self.resource.server).await?;
         Ok(conn)
+    }
+
+    fn give_up(&self) -> Fallible<Verdict> {
+        self.idle.lock().clear();
+        let silence =
+            std::io::Error::new(std::io::ErrorKind::TimedOut, "the database did not answer in time");
+        Err(sqlx::Error::Io(silence).into())
     }
 
     fn give_back(&self, conn: DB::Connection, outcome: Fallible<Verdict>) -> Fallible<Verdict> {
