@@ -10,7 +10,7 @@ use uuid::Uuid;
 use crate::driver::{Cell, fetch};
 
 /// The databases that Tutti supports.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     /// The server at `TUTTI_TEST_POSTGRES_URL`.
     Postgres,
@@ -22,11 +22,35 @@ pub enum Kind {
     Sqlite,
 }
 
-impl Kind {
-    fn server_url(self) -> String {
-        let variable = format!("TUTTI_TEST_{self:?}_URL").to_uppercase();
+/// A server to test on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Host {
+    /// Its name in `tests/servers.sh`, or "sqlite".
+    pub name: &'static str,
+    /// Which product it is.
+    pub kind: Kind,
+}
+
+impl Host {
+    /// The oldest supported PostgreSQL, at `TUTTI_TEST_POSTGRES15_URL`.
+    pub const POSTGRES15: Self = Self { name: "postgres15", kind: Kind::Postgres };
+
+    fn url(self) -> String {
+        let variable = format!("TUTTI_TEST_{}_URL", self.name.to_uppercase());
         env::var(&variable)
             .unwrap_or_else(|_| panic!("{variable} is not set: use tests/run, which starts a server"))
+    }
+}
+
+impl From<Kind> for Host {
+    fn from(kind: Kind) -> Self {
+        let name = match kind {
+            Kind::Postgres => "postgres",
+            Kind::MySql => "mysql",
+            Kind::MariaDb => "mariadb",
+            Kind::Sqlite => "sqlite",
+        };
+        Self { name, kind }
     }
 }
 
@@ -39,17 +63,19 @@ pub struct TestDb {
     pub name: String,
     /// Connects as that account.
     pub url: String,
+    host: Host,
     folder: Option<TempDir>,
 }
 
 impl TestDb {
-    /// Creates one.
-    pub async fn new(kind: Kind) -> Self {
+    /// Creates one, given a [`Kind`] or a [`Host`].
+    pub async fn new(host: impl Into<Host>) -> Self {
+        let host @ Host { kind, .. } = host.into();
         let name = format!("test{}", &Uuid::new_v4().simple().to_string()[..12]);
         if kind == Kind::Sqlite {
             let folder = TempDir::new().unwrap();
             let url = format!("sqlite://{}/{name}.db?mode=rwc", folder.path().display());
-            return Self { kind, name, url, folder: Some(folder) };
+            return Self { kind, name, url, host, folder: Some(folder) };
         }
         let password = Uuid::new_v4().simple().to_string();
         let statements = match kind {
@@ -63,7 +89,7 @@ impl TestDb {
                 format!("CREATE DATABASE {name} CHARACTER SET utf8mb4; GRANT ALL ON {name}.* TO {name}"),
             ],
         };
-        let server = kind.server_url();
+        let server = host.url();
         for sql in statements {
             fetch(&server, &sql)
                 .await
@@ -73,7 +99,7 @@ impl TestDb {
         url.set_username(&name).unwrap();
         url.set_password(Some(&password)).unwrap();
         url.set_path(&name);
-        Self { kind, name, url: url.into(), folder: None }
+        Self { kind, name, url: url.into(), host, folder: None }
     }
 
     /// Connects to this database as the server's admin, for set-up that an ordinary account may not do.
@@ -81,7 +107,7 @@ impl TestDb {
         if self.kind == Kind::Sqlite {
             return self.url.clone();
         }
-        let mut url = Url::parse(&self.kind.server_url()).unwrap();
+        let mut url = Url::parse(&self.host.url()).unwrap();
         url.set_path(&self.name);
         url.into()
     }
@@ -128,7 +154,7 @@ impl TestDb {
     }
 
     async fn remove(&self) -> sqlx::Result<()> {
-        let (server, name) = (self.kind.server_url(), &self.name);
+        let (server, name) = (self.host.url(), &self.name);
         if self.kind == Kind::Postgres {
             fetch(&server, &format!("DROP DATABASE {name} WITH (FORCE)")).await?;
             return fetch(&server, &format!("DROP ROLE {name}")).await.map(drop);

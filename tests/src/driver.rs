@@ -29,6 +29,15 @@ pub trait Values: Database<Arguments: IntoArguments<Self>> {
     /// How many rows a statement changed.
     fn rows_affected(result: &Self::QueryResult) -> u64;
 
+    /// The key that a statement generated. PostgreSQL reports none.
+    fn insert_id(result: &Self::QueryResult) -> Option<i128>;
+
+    /// A column's raw bytes, or `None` for NULL.
+    fn cell(row: &Self::Row, column: usize) -> sqlx::Result<Cell>;
+
+    /// The type of one value, which on SQLite need not be its column's.
+    fn value_type(row: &Self::Row, column: usize) -> String;
+
     /// A BIGINT column.
     fn int(row: &Self::Row, column: usize) -> i64;
 
@@ -37,7 +46,7 @@ pub trait Values: Database<Arguments: IntoArguments<Self>> {
 }
 
 macro_rules! driver {
-    ($db:ty, $placeholders:expr) => {
+    ($db:ty, $placeholders:expr, $cell:expr, $insert_id:expr) => {
         impl Values for $db {
             fn query(sql: &str, args: &[Arg]) -> Query<'static, Self, Self::Arguments> {
                 args.iter().fold(sqlx::query(AssertSqlSafe($placeholders(sql))), |query, arg| match *arg {
@@ -51,6 +60,18 @@ macro_rules! driver {
                 result.rows_affected()
             }
 
+            fn insert_id(result: &Self::QueryResult) -> Option<i128> {
+                $insert_id(result)
+            }
+
+            fn cell(row: &Self::Row, column: usize) -> sqlx::Result<Cell> {
+                $cell(row, column)
+            }
+
+            fn value_type(row: &Self::Row, column: usize) -> String {
+                row.try_get_raw(column).unwrap().type_info().name().into()
+            }
+
             fn int(row: &Self::Row, column: usize) -> i64 {
                 row.get(column)
             }
@@ -62,9 +83,13 @@ macro_rules! driver {
     };
 }
 
-driver!(Postgres, numbered);
-driver!(MySql, str::to_owned);
-driver!(Sqlite, str::to_owned);
+driver!(Postgres, numbered, postgres_cell, |_| None);
+driver!(MySql, str::to_owned, Row::try_get_unchecked::<Cell, usize>, |result: &Self::QueryResult| {
+    Some(result.last_insert_id().into())
+});
+driver!(Sqlite, str::to_owned, sqlite_cell, |result: &Self::QueryResult| Some(
+    result.last_insert_rowid().into()
+));
 
 fn numbered(sql: &str) -> String {
     sql.split('?')
@@ -74,32 +99,32 @@ fn numbered(sql: &str) -> String {
 }
 
 /// A value as the server spells it, or `None` for NULL.
-pub(crate) type Cell = Option<Vec<u8>>;
+pub type Cell = Option<Vec<u8>>;
 
 /// Runs unprepared SQL on a connection of its own, and returns the rows of all its statements.
 pub(crate) async fn fetch(url: &str, sql: &str) -> sqlx::Result<Vec<Vec<Cell>>> {
     macro_rules! fetch_with {
-        ($db:ty, $cell:expr) => {{
+        ($db:ty) => {{
             use sqlx::Connection;
             let mut connection = <$db as Database>::Connection::connect(url).await?;
             let rows = sqlx::raw_sql(AssertSqlSafe(sql)).fetch_all(&mut connection).await;
             let closed = connection.close().await;
             let rows = rows?;
             closed?;
-            rows.iter().map(|row| (0..row.len()).map(|column| $cell(row, column)).collect()).collect()
+            rows.iter().map(|row| (0..row.len()).map(|column| <$db>::cell(row, column)).collect()).collect()
         }};
     }
     if url.starts_with("postgres") {
-        fetch_with!(Postgres, postgres_cell)
+        fetch_with!(Postgres)
     } else if url.starts_with("sqlite") {
-        fetch_with!(Sqlite, sqlite_cell)
+        fetch_with!(Sqlite)
     } else {
-        fetch_with!(MySql, Row::try_get_unchecked::<Cell, usize>)
+        fetch_with!(MySql)
     }
 }
 
 fn postgres_cell(row: &<Postgres as Database>::Row, column: usize) -> sqlx::Result<Cell> {
-    Ok(row.try_get_unchecked::<Option<String>, _>(column)?.map(String::into_bytes))
+    Ok(row.try_get_raw(column)?.as_bytes().ok().map(Vec::from))
 }
 
 fn sqlite_cell(row: &<Sqlite as Database>::Row, column: usize) -> sqlx::Result<Cell> {

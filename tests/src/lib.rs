@@ -2,15 +2,18 @@
 //!
 //! Everything here panics on failure, since its callers are tests.
 
+pub mod cases;
 mod coordinator;
 mod database;
 mod driver;
+mod observe;
 mod snapshot;
 mod stamp;
 mod wait;
 
 pub use coordinator::TestTc;
-pub use database::{Kind, TestDb};
+pub use database::{Host, Kind, TestDb};
 pub use driver::{Arg, Driver, Values};
+pub use observe::{Failure, Observed, observe};
 pub use snapshot::Snapshot;
-pub use wait::{PATIENCE, eventually, run_test};
+pub use wait::{PATIENCE, eventually, run_test, show_logs};

@@ -63,7 +63,8 @@ impl TestDb {
                 _ => quote(self.kind, table),
             };
             let expressions = tables.entry(name).or_default();
-            let is_ignored = ignored.contains(&format!("{table}.{column}").as_str());
+            let is_ignored =
+                ignored.iter().any(|name| name.eq_ignore_ascii_case(&format!("{table}.{column}")));
             expressions.push(if is_ignored {
                 "NULL".into()
             } else {

@@ -20,13 +20,18 @@ pub async fn eventually(what: &str, mut condition: impl AsyncFnMut() -> bool) {
     timeout(PATIENCE, polling).await.unwrap_or_else(|_| panic!("gave up waiting until {what}"));
 }
 
-/// Runs a test on two threads, with logs as `RUST_LOG` asks, and fails it if it hangs.
-pub fn run_test(test: impl Future<Output = ()>) {
+/// Shows logs as `RUST_LOG` asks.
+pub fn show_logs() {
     // Only the first test in a process can set the subscriber.
     let _ = tracing_subscriber::fmt()
         .with_env_filter(EnvFilter::from_default_env())
         .with_test_writer()
         .try_init();
+}
+
+/// Runs a test on two threads, with logs, and fails it if it hangs.
+pub fn run_test(test: impl Future<Output = ()>) {
+    show_logs();
     let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build().unwrap();
     runtime.block_on(async { timeout(TEST_LIMIT, Box::pin(test)).await.expect("the test hung") });
 }
