@@ -47,8 +47,13 @@ async fn main() -> Result<()> {
     let folder = env::temp_dir();
     let flush =
         disk::flush_latency(&folder).with_context(|| format!("cannot write in {}", folder.display()))?;
-    let report = Report::begin(options.json, &folder, flush);
+    let mut report = Report::begin(options.json, &folder, flush);
     for &workload in workloads {
+        for timing in
+            workload.time_statements().await.with_context(|| format!("{} failed", name(workload)))?
+        {
+            report.print_timing(&name(workload), &timing)?;
+        }
         for &system in workload.systems() {
             let mut results = Vec::new();
             for callers in options.callers.map_or(workload.callers().to_vec(), |callers| vec![callers]) {

@@ -1,21 +1,23 @@
 //! Prints results, as a table or as JSON lines.
 
-use std::{path::Path, time::Duration};
+use std::{mem, path::Path, time::Duration};
 
 use serde::Serialize;
 
-use crate::load::Measurement;
+use crate::{load::Measurement, workloads::Timing};
 
 pub struct Report {
     json: bool,
+    heading: &'static str,
 }
 
 #[derive(Serialize)]
-struct Line<'a> {
+struct Line<'a, T> {
     workload: &'a str,
-    system: &'a str,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    system: Option<&'a str>,
     #[serde(flatten)]
-    result: &'a Measurement,
+    result: &'a T,
 }
 
 impl Report {
@@ -27,17 +29,37 @@ impl Report {
         if json {
             eprintln!("{disk}");
         } else {
-            println!("{disk}\n");
-            println!("workload           system  callers  per second    p50 ms    p99 ms  failed  RSS MB");
+            println!("{disk}");
         }
-        Self { json }
+        Self { json, heading: "" }
     }
 
-    pub fn print(&self, workload: &str, system: &str, result: &Measurement) -> serde_json::Result<()> {
+    /// Starts a table, unless the last line was in it.
+    fn head(&mut self, heading: &'static str) {
+        if mem::replace(&mut self.heading, heading) != heading {
+            println!("\n{heading}");
+        }
+    }
+
+    pub fn print_timing(&mut self, workload: &str, result: &Timing) -> serde_json::Result<()> {
         if self.json {
-            println!("{}", serde_json::to_string(&Line { workload, system, result })?);
+            println!("{}", serde_json::to_string(&Line { workload, system: None, result })?);
             return Ok(());
         }
+        self.head("workload              rows  plain ms  update ms  x plain    undo ms  x plain");
+        let Timing { rows, plain_ms, update_ms, undo_ms, update_ratio, undo_ratio } = result;
+        println!(
+            "{workload:18} {rows:7} {plain_ms:9.1} {update_ms:10.1} {update_ratio:8.1} {undo_ms:10.1} {undo_ratio:8.1}"
+        );
+        Ok(())
+    }
+
+    pub fn print(&mut self, workload: &str, system: &str, result: &Measurement) -> serde_json::Result<()> {
+        if self.json {
+            println!("{}", serde_json::to_string(&Line { workload, system: Some(system), result })?);
+            return Ok(());
+        }
+        self.head("workload           system  callers  per second    p50 ms    p99 ms  failed  RSS MB");
         let Measurement { callers, per_second, p50_ms, p99_ms, failed, rss_mb } = result;
         let rss = rss_mb.map_or("-".into(), |rss| format!("{rss:.0}"));
         println!(

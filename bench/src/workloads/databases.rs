@@ -1,10 +1,13 @@
-//! Throwaway databases of accounts on a real server.
+//! Throwaway databases of accounts on a real server or in a file.
 
 use std::env;
 
 use anyhow::{Context, Result};
 use reqwest::Url;
-use sqlx::{AssertSqlSafe, Database, IntoArguments, MySql, Pool, Postgres, pool::PoolOptions, query::Query};
+use sqlx::{
+    AssertSqlSafe, Database, IntoArguments, MySql, Pool, Postgres, Sqlite, pool::PoolOptions, query::Query,
+};
+use tempfile::TempDir;
 use tutti_rm::AtDatabase;
 use uuid::Uuid;
 
@@ -12,8 +15,8 @@ pub const ACCOUNTS: usize = 100_000;
 
 /// What differs between the servers. Plain pools are used through it, so that workloads need no sqlx bounds.
 pub trait Server: AtDatabase + Database<Arguments: IntoArguments<Self>> {
-    /// Its name in `tests/servers.sh`.
-    const SERVER: &str;
+    /// Its name in `tests/servers.sh`. SQLite has none.
+    const SERVER: Option<&str>;
     /// Refreshes the planner's statistics.
     const ANALYZE: &str;
 
@@ -28,9 +31,9 @@ pub trait Server: AtDatabase + Database<Arguments: IntoArguments<Self>> {
 }
 
 macro_rules! server {
-    ($db:ty, $server:literal, $analyze:literal, $add:literal) => {
+    ($db:ty, $server:expr, $analyze:literal, $add:literal) => {
         impl Server for $db {
-            const SERVER: &str = $server;
+            const SERVER: Option<&str> = $server;
             const ANALYZE: &str = $analyze;
 
             fn add(id: usize, amount: i64) -> Query<'static, Self, Self::Arguments> {
@@ -54,34 +57,56 @@ macro_rules! server {
 
 server!(
     Postgres,
-    "postgres",
+    Some("postgres"),
     "VACUUM ANALYZE accounts",
     "UPDATE accounts SET balance = balance + $1 WHERE id = $2"
 );
-server!(MySql, "mysql", "ANALYZE TABLE accounts", "UPDATE accounts SET balance = balance + ? WHERE id = ?");
+server!(Sqlite, None, "ANALYZE accounts", "UPDATE accounts SET balance = balance + ? WHERE id = ?");
+server!(
+    MySql,
+    Some("mysql"),
+    "ANALYZE TABLE accounts",
+    "UPDATE accounts SET balance = balance + ? WHERE id = ?"
+);
 
 /// A new database whose accounts, numbered from zero, all have a balance of zero.
 pub struct Bank<DB: Server> {
     pub pool: Pool<DB>,
-    name: String,
-    admin: Pool<DB>,
+    home: Home<DB>,
 }
 
-impl<DB: Server> Bank<DB> {
-    pub async fn create(connections: u32) -> Result<Self> {
-        let variable = format!("TUTTI_BENCH_{}_URL", DB::SERVER.to_uppercase());
+enum Home<DB: Server> {
+    Server { admin: Pool<DB>, name: String },
+    Folder(TempDir),
+}
+
+impl<DB: Server> Home<DB> {
+    /// An empty database, and its URL.
+    async fn create() -> Result<(Self, String)> {
+        let Some(server) = DB::SERVER else {
+            let folder = TempDir::new()?;
+            let url = format!("sqlite://{}/bank.db?mode=rwc", folder.path().display());
+            return Ok((Self::Folder(folder), url));
+        };
+        let variable = format!("TUTTI_BENCH_{}_URL", server.to_uppercase());
         let mut url = Url::parse(&env::var(&variable).with_context(|| format!("{variable} is not set"))?)?;
         let admin = Pool::connect(url.as_str()).await?;
         let name = format!("bench{}", Uuid::new_v4().simple());
         DB::script(&admin, &format!("CREATE DATABASE {name}")).await?;
         url.set_path(&name);
+        Ok((Self::Server { admin, name }, url.into()))
+    }
+}
 
+impl<DB: Server> Bank<DB> {
+    pub async fn create(connections: u32) -> Result<Self> {
+        let (home, url) = Home::create().await?;
         let pool = PoolOptions::new().max_connections(connections).connect(url.as_str()).await?;
         let rows: Vec<_> = (0..ACCOUNTS).map(|id| format!("({id}, 0)")).collect();
         DB::script(&pool, "CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL)").await?;
         DB::script(&pool, &format!("INSERT INTO accounts VALUES {}", rows.join(","))).await?;
         DB::script(&pool, DB::ANALYZE).await?;
-        Ok(Self { pool, name, admin })
+        Ok(Self { pool, home })
     }
 
     pub async fn balances(&self) -> Result<Vec<i64>> {
@@ -90,8 +115,13 @@ impl<DB: Server> Bank<DB> {
 
     pub async fn remove(self) -> Result<()> {
         self.pool.close().await;
-        DB::script(&self.admin, &format!("DROP DATABASE {}", self.name)).await?;
-        self.admin.close().await;
+        match self.home {
+            Home::Server { admin, name } => {
+                DB::script(&admin, &format!("DROP DATABASE {name}")).await?;
+                admin.close().await;
+            }
+            Home::Folder(folder) => folder.close()?,
+        }
         Ok(())
     }
 }

@@ -1,13 +1,15 @@
 //! What can be measured, and on which systems.
 
+mod bulk;
 mod coordinator;
 mod databases;
 mod transfer;
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueEnum;
-use sqlx::{MySql, Postgres};
+use sqlx::{MySql, Postgres, Sqlite};
 
+pub use self::bulk::Timing;
 use self::databases::Server;
 use crate::load::{Measurement, Plan};
 
@@ -26,22 +28,40 @@ pub enum Workload {
     TransferPostgres,
     /// The same on MySQL
     TransferMysql,
+    /// One UPDATE of 10,000 and of 100,000 rows on PostgreSQL, and its undo, beside the plain statement
+    BulkPostgres,
+    /// The same on MySQL
+    BulkMysql,
+    /// The same on SQLite
+    BulkSqlite,
 }
 
 impl Workload {
     /// The server that it needs, by its name in `tests/servers.sh`.
     pub fn server(self) -> Option<&'static str> {
         match self {
-            Self::Coordinator => None,
-            Self::TransferPostgres => Some(Postgres::SERVER),
-            Self::TransferMysql => Some(MySql::SERVER),
+            Self::Coordinator | Self::BulkSqlite => None,
+            Self::TransferPostgres | Self::BulkPostgres => Postgres::SERVER,
+            Self::TransferMysql | Self::BulkMysql => MySql::SERVER,
         }
     }
 
+    /// Times the single statements of a bulk workload. The others have none.
+    pub async fn time_statements(self) -> Result<Vec<Timing>> {
+        match self {
+            Self::BulkPostgres => bulk::measure::<Postgres>().await,
+            Self::BulkMysql => bulk::measure::<MySql>().await,
+            Self::BulkSqlite => bulk::measure::<Sqlite>().await,
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// The systems whose throughput it measures.
     pub fn systems(self) -> &'static [System] {
         match self {
             Self::Coordinator => &[System::Tutti],
-            _ => &[System::Tutti, System::Bare],
+            Self::TransferPostgres | Self::TransferMysql => &[System::Tutti, System::Bare],
+            _ => &[],
         }
     }
 
@@ -58,6 +78,7 @@ impl Workload {
             Self::Coordinator => coordinator::measure(plan).await,
             Self::TransferPostgres => transfer::measure::<Postgres>(system, plan).await,
             Self::TransferMysql => transfer::measure::<MySql>(system, plan).await,
+            _ => bail!("it has no throughput"),
         }
     }
 }
