@@ -176,11 +176,6 @@ impl Cascade {
         Ok(())
     }
 
-    /// Whether [`follow`](Self::follow) has seen this row.
-    pub fn has(&self, table: &Table, before: &Image) -> bool {
-        self.position(table, before).is_some()
-    }
-
     fn position(&self, table: &Table, before: &Image) -> Option<usize> {
         self.by_identity.get(&(table.name.clone(), pick(before, &table.identity.columns))).copied()
     }

@@ -228,4 +228,37 @@ rig.undoes_in("UPDATE t SET v = 0", &[true]).await;
         rig.undoes("UPDATE t SET v = 0 RETURNING v").await;
         assert_eq!(settings().await, before);
     }
+
+    async fn notices_a_change_that_its_snapshot_hides() {
+        let rig = Rig::new(&format!("{TABLE} CREATE TABLE c (id int PRIMARY KEY, t int); INSERT INTO c VALUES (1, 1)")).await;
+        let before = rig.db.snapshot().await;
+        for migration in ["ALTER TABLE c ADD FOREIGN KEY (t) REFERENCES t ON DELETE CASCADE", "SELECT 1"] {
+            let tx = rig.tc.client.begin("test").await.unwrap();
+            let work = async {
+                let mut local = rig.pool.begin_with("BEGIN ISOLATION LEVEL SERIALIZABLE").await?;
+                local.execute("SELECT 1").await?;
+                rig.db.execute(migration).await;
+                local.execute("DELETE FROM t").await?;
+                local.commit().await
+            };
+            let result = tx.scope(work).await;
+            assert_eq!(result.is_ok(), migration == "SELECT 1", "{result:?}");
+            assert_eq!(tx.rollback().await.progress, Progress::Done);
+            before.assert_same(&rig.db.snapshot().await);
+        }
+    }
+
+    async fn a_row_that_could_not_go_back_is_not_changed() {
+        let rig = Rig::new(&format!("{TABLE} CREATE TABLE c (id int PRIMARY KEY, t int, v int);
+            INSERT INTO c VALUES (1, 1, -1), (2, 9, 0), (3, NULL, 0), (4, 2, 0);
+            ALTER TABLE c ADD CONSTRAINT positive CHECK (v >= 0) NOT VALID,
+              ADD CONSTRAINT parent FOREIGN KEY (t) REFERENCES t NOT VALID")).await;
+        for (sql, name) in [("UPDATE c SET v = 1", "positive"), ("DELETE FROM c WHERE id = 2", "parent")] {
+            let error = rig.tc.client.transaction("test", rig.pool.execute(sql)).await.unwrap_err();
+            let error = error.body_error().unwrap().to_string();
+            assert!(error.contains(&format!("NOT VALID constraint {name}")), "{error}");
+        }
+        rig.undoes("UPDATE c SET v = 1 WHERE id > 1").await;
+        rig.undoes("DELETE FROM c WHERE id > 2").await;
+    }
 }

@@ -188,4 +188,48 @@ postgres_tests! {
             "DELETE FROM t WHERE id = 3",
         ]).await;
     }
+
+    async fn what_a_trigger_overwrites_only_sometimes_is_put_back() {
+        let rig = Rig::new("CREATE SCHEMA s; SET search_path = s;
+            CREATE TABLE t (id int PRIMARY KEY, price int, approved bool, seen bool, created timestamptz);
+            INSERT INTO t VALUES (1, 1, true, true, '2020-01-02');
+            CREATE FUNCTION no() RETURNS bool RETURN false;
+            CREATE FUNCTION reset() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.approved := no(); RETURN NEW; END';
+            CREATE FUNCTION mark() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+              IF TG_OP = 'INSERT' THEN NEW.created := now(); ELSIF NEW.price <> OLD.price THEN NEW.seen := false; END IF;
+              RETURN NEW; END $$;
+            CREATE TRIGGER a BEFORE UPDATE OF price ON t FOR EACH ROW EXECUTE FUNCTION reset();
+            CREATE TRIGGER b BEFORE INSERT OR UPDATE ON t FOR EACH ROW EXECUTE FUNCTION mark()").await;
+        sqlx::raw_sql("SET search_path = s").execute(rig.pool.plain()).await.unwrap();
+        rig.undoes("UPDATE t SET price = 2").await;
+        rig.undoes("DELETE FROM t").await;
+    }
+
+    async fn stamps_are_stamped_again() {
+        let rig = Rig::new("CREATE TABLE t (id int PRIMARY KEY, v text, version int, words tsvector);
+            INSERT INTO t VALUES (1, 'old', 1, to_tsvector('simple', 'old'));
+            CREATE FUNCTION bump() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.version = NEW.version + 1; RETURN NEW; END';
+            CREATE TRIGGER a BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION bump();
+            CREATE TRIGGER b BEFORE UPDATE ON t FOR EACH ROW EXECUTE FUNCTION tsvector_update_trigger(words, 'pg_catalog.simple', v)").await;
+        assert_eq!(rig.undo_after("UPDATE t SET v = 'new'", "SELECT 1").await, tutti_tm::Progress::Done);
+        assert_eq!(rig.db.rows("TABLE t").await, ["1|old|2|'old':1"]);
+    }
+
+    async fn what_version_18_adds() {
+        if Rig::new("").await.version().await < 18 {
+            return exact(SHOP, &["DELETE FROM u", "!UPDATE t SET n = 1 RETURNING old.n", "!MERGE INTO t USING u ON true WHEN MATCHED THEN DELETE RETURNING old.n"]).await;
+        }
+        let setup = "CREATE EXTENSION btree_gist;
+            CREATE TABLE t (id int, days daterange, n int, twice int GENERATED ALWAYS AS (n * 2), PRIMARY KEY (id, days WITHOUT OVERLAPS));
+            INSERT INTO t VALUES (1, '[2020-01-01,2020-02-01)', 1), (1, '[2020-02-01,)', 2)";
+        exact(setup, &["UPDATE t SET n = n + 1 RETURNING twice", "DELETE FROM t WHERE n = 3", "UPDATE t SET days = '[2020-01-01,)'"]).await;
+    }
+
+    async fn many_rows() {
+        let rig = Rig::new("CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE); INSERT INTO t SELECT n, n FROM generate_series(1, 20000) n;
+            CREATE TABLE c (id int PRIMARY KEY REFERENCES t ON DELETE CASCADE); INSERT INTO c SELECT id FROM t").await;
+        for sql in ["UPDATE t SET v = v - 1 RETURNING id", "DELETE FROM t", "INSERT INTO t SELECT id + 10000 FROM t ON CONFLICT DO NOTHING"] {
+            rig.undoes_in(sql, &[false]).await;
+        }
+    }
 }

@@ -29,8 +29,12 @@ pub(super) async fn capture(
         Way::Rows(rows) => capture_rows(session, rows, query).await,
         Way::Reject(refusal) => Err(reject(session, query, refusal.as_ref()).await),
         Way::Read(guard) => {
-            if !catalog::look(session, guard, &[]).await?.routines_hold {
+            let sighting = catalog::look(session, guard, &[]).await?;
+            if !sighting.routines_hold {
                 return Err(Failure::Stale);
+            }
+            if sighting.frozen {
+                catalog::confirm(session, guard, &[]).await?;
             }
             let output = query.rewritten(query.sql.clone()).run(session.conn).await?;
             Ok(Captured { output, changes: Vec::new() })
@@ -110,6 +114,8 @@ pub(super) struct Run {
     /// One for each table that it wrote.
     pub written: Vec<Changes>,
     pub locked: Vec<Changes>,
+    /// Its guard could not see a change made since the transaction began.
+    pub frozen: bool,
 }
 
 /// Runs the rewritten statement, and reads its report.
@@ -138,7 +144,7 @@ pub(super) async fn run(session: &mut Session<'_>, bound: &Bound, query: &Query<
         return Err(Failure::Stale);
     }
     output.retain(|item| *yields || item.is_left());
-    let mut run = Run { output, written: Vec::new(), locked };
+    let mut run = Run { output, written: Vec::new(), locked, frozen: report.frozen };
     for (index, part) in capture.parts.iter().enumerate() {
         let mut rows = checked(part, report.take(index))?;
         let table = part.relation.table.clone();
@@ -190,7 +196,10 @@ fn checked(part: &Part, mut rows: Vec<Change>) -> Fallible<Vec<Change>> {
         if !part.events.is_empty() && !part.events.contains(&row.event()) {
             return Err(Garbled.into());
         }
-        part.relation.mark_exclusions(row);
+        if !part.events.is_empty() {
+            part.relation.check_restorable(row)?;
+            part.relation.mark_exclusions(row);
+        }
     }
     Ok(rows)
 }

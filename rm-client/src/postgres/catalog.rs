@@ -7,7 +7,7 @@ use parking_lot::RwLock;
 use sqlx::AssertSqlSafe;
 use tutti_sql::{
     postgres::{Facts, Guard, Relation, Routines, Sighting, Verdict},
-    rows::TableName,
+    rows::{Changes, TableName},
     text::{Flavor, Name},
 };
 
@@ -28,6 +28,22 @@ pub(super) async fn look(session: &mut Session<'_>, guard: &Guard, spelled: &[St
     let sql = AssertSqlSafe(guard.look(&session.server.home, spelled));
     let rows: Vec<String> = sqlx::query_scalar(sql).fetch_all(&mut *session.conn).await?;
     Ok(Sighting::read(&Facts::read(&rows)?))
+}
+
+/// Makes sure, on a connection with a new snapshot, that nothing has changed about the routines of `guard` or
+/// the tables `written`. The caller's locks on those keep the answer true.
+pub(super) async fn confirm(session: &mut Session<'_>, guard: &Guard, written: &[Changes]) -> Fallible<()> {
+    let (mut guard, mut spelled, mut expected) = (guard.clone(), Vec::new(), Vec::new());
+    for Changes { table, .. } in written.iter().filter(|changes| !changes.rows.is_empty()) {
+        let relation = by_name(session, &table.name).await?.ok_or(Failure::Stale)?;
+        guard.add_triggers(&relation);
+        spelled.push(table.name.quoted(Flavor::Postgres));
+        expected.push(Some((relation.oid, relation.shape)));
+    }
+    let observers = session.server.observers.as_ref().ok_or(sqlx::Error::PoolClosed)?;
+    let sql = guard.look(&session.server.home, &spelled);
+    let sighting = Sighting::read(&facts(&mut *observers.acquire().await?, sql).await?);
+    if sighting.routines_hold && sighting.tables == expected { Ok(()) } else { Err(Failure::Stale) }
 }
 
 /// The table that a statement means by `spelled`, if there is one.

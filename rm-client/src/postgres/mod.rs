@@ -10,11 +10,12 @@ mod spread;
 use std::sync::Arc;
 
 use sqlx::{
-    AssertSqlSafe, PgConnection, Postgres, Row, SqlSafeStr, SqlStr,
+    AssertSqlSafe, PgConnection, PgPool, Postgres, Row, SqlSafeStr, SqlStr,
     error::DatabaseError,
     postgres::{PgDatabaseError, PgSeverity},
 };
 use tutti_sql::{
+    Refusal,
     postgres::{DDL, Facts, Garbled},
     rows::{Image, Restoration, Table, TableName, Value},
     text::Statement,
@@ -24,6 +25,9 @@ use uuid::Uuid;
 use crate::dialect::{Captured, Dialect, Failure, Fallible, NewUndo, Opened, Query, StoredUndo};
 
 type Session<'a> = crate::dialect::Session<'a, Postgres>;
+
+/// How many connections may read the catalogue for transactions that cannot.
+const OBSERVERS: u32 = 2;
 
 impl Dialect for Postgres {
     type Server = open::Server;
@@ -38,8 +42,25 @@ impl Dialect for Postgres {
         open::open(conn, create).await
     }
 
+    fn attach(server: &mut Self::Server, pool: &PgPool) {
+        let options =
+            pool.options().clone().min_connections(0).max_connections(OBSERVERS).test_before_acquire(true);
+        server.observers = Some(options.connect_lazy_with((*pool.connect_options()).clone()));
+    }
+
     async fn plan(session: &mut Session<'_>, statement: &Statement) -> Fallible<Option<Self::Plan>> {
         plan::plan(session, statement).await
+    }
+
+    fn deferred_refusal(plan: &Self::Plan) -> Option<Refusal> {
+        let plan::Way::Reject(refusal) = &plan.0 else { return None };
+        let unknown = || Refusal::new("the statement names a table that does not exist", "create it first");
+        Some(refusal.clone().unwrap_or_else(unknown))
+    }
+
+    async fn tables(conn: &mut PgConnection) -> sqlx::Result<Vec<TableName>> {
+        let names = sqlx::query_as(tutti_sql::postgres::TABLES).persistent(false).fetch_all(conn).await?;
+        Ok(names.into_iter().map(|(schema, name)| TableName { schema, name }).collect())
     }
 
     async fn capture(
@@ -143,7 +164,7 @@ async fn texts(conn: &mut PgConnection, sql: impl SqlSafeStr) -> sqlx::Result<Ve
 }
 
 async fn facts(conn: &mut PgConnection, sql: String) -> Fallible<Facts> {
-    Ok(Facts::read(&texts(conn, AssertSqlSafe(sql)).await?)?)
+    Ok(Facts::read(&texts(conn, AssertSqlSafe(Facts::without_jit(&sql))).await?)?)
 }
 
 /// Whether a statement that was planned for an older schema could fail in this way.

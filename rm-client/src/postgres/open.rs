@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use parking_lot::RwLock;
-use sqlx::{AssertSqlSafe, PgConnection, Postgres, SqlSafeStr, SqlStr};
+use sqlx::{AssertSqlSafe, PgConnection, PgPool, Postgres, SqlSafeStr, SqlStr};
 use tutti_sql::{
     Refusal,
     postgres::{DDL, Garbled, Home, LAYOUT},
@@ -23,6 +23,8 @@ pub struct Server {
     pub(super) version: u32,
     /// Spellings that have named different tables on different occasions, as with a schema for each tenant.
     pub(super) roaming: RwLock<HashSet<String>>,
+    /// Connections like the user's, opened only for a transaction whose snapshot hides the catalogue.
+    pub(super) observers: Option<PgPool>,
     pub(super) store_undo: SqlStr,
     pub(super) undo_begin: SqlStr,
     pub(super) load_undo: SqlStr,
@@ -61,6 +63,7 @@ pub(super) async fn open(conn: &mut PgConnection, create: bool) -> Fallible<Open
     let server = Server {
         version,
         roaming: RwLock::default(),
+        observers: None,
         store_undo: shared(home.store_undo()),
         undo_begin: shared(Home::undo_begin()),
         load_undo: shared(home.load_undo()),

@@ -84,12 +84,15 @@ pub(super) async fn restore(session: &mut Session<'_>, step: &[Restoration]) -> 
     for restoration in step {
         relations.push(relation(session, &restoration.table).await?);
     }
+    for sql in relations.iter().filter_map(|relation| Restore::search_path(relation)) {
+        execute(session.conn, AssertSqlSafe(sql)).await?;
+    }
     if !write(session, step, &relations).await? {
         return Ok(());
     }
     let mut left = Vec::new();
-    for restoration in step {
-        left.push(repairs(restoration, &read_back(session, restoration).await?));
+    for (restoration, relation) in step.iter().zip(&relations) {
+        left.push(repairs(restoration, relation, &read_back(session, restoration).await?));
     }
     if left.iter().any(|repair| !repair.rows.is_empty()) {
         write(session, &left, &relations).await?;

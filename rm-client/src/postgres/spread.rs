@@ -12,7 +12,7 @@ use tutti_sql::{
 use super::{
     Session,
     capture::{self, Run},
-    execute,
+    catalog, execute,
     plan::Bound,
     rows,
 };
@@ -30,7 +30,7 @@ pub(super) async fn run(
     query: &Query<Postgres>,
 ) -> Fallible<Captured<Postgres>> {
     let mut cascade = Cascade::default();
-    let Run { output, mut written, mut locked } = match (&bound.pin, &bound.spreading[..]) {
+    let Run { output, mut written, mut locked, frozen } = match (&bound.pin, &bound.spreading[..]) {
         (Some(pin), [effect]) => {
             let relation = &bound.capture.parts[0].relation;
             let chosen = query.rewritten(AssertSqlSafe(pin.clone())).run(session.conn).await?;
@@ -50,6 +50,9 @@ pub(super) async fn run(
         _ => rehearse(session, bound, query, &mut cascade).await?,
     };
     cascade.finish(session, &mut written).await?;
+    if frozen && !written.is_empty() {
+        catalog::confirm(session, &bound.capture.guard, &written).await?;
+    }
     written.append(&mut locked);
     Ok(Captured { output, changes: written })
 }

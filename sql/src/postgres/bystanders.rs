@@ -7,9 +7,9 @@ use super::{
     Home, Outline, Relation,
     image::NO_IMAGE,
     join,
+    keys::UniqueIndex,
     outline::{Act, Piece},
     quote,
-    relation::UniqueIndex,
     returning::row_name,
     write::{Insert, Merge, OnConflict, Side, Verb, Write},
 };

@@ -4,17 +4,18 @@ use std::sync::Arc;
 
 use super::{
     Bystanders, Guard, Home, Moment, Outline, Relation, Watch,
+    checks::{check_lock, check_write},
     image::{END_OF_PART, NO_IMAGE, STALE},
     join,
     outline::{Act, Piece},
     quote,
-    returning::{Imaging, output_list, row_name},
+    returning::{Imaging, row_name},
     write::{Verb, Write},
 };
 use crate::{
     Refusal,
     rows::Event,
-    text::{Span, Splice, TableRef, Tokens},
+    text::{Span, Splice, Tokens},
 };
 
 /// The first version in which a write can return `old`, and `MERGE` can therefore be captured as it is.
@@ -52,15 +53,6 @@ pub struct Part {
     /// The query of the `WITH` list that has its images, and their column.
     query: String,
     column: String,
-}
-
-/// The names of the columns that one piece of a statement yields.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Columns {
-    /// The text tells them.
-    Known(Vec<String>),
-    /// They are those of this statement, which must be prepared and never run.
-    Of(String),
 }
 
 /// The statement to run in the place of the user's. Its count of rows is the user's.
@@ -166,73 +158,6 @@ impl Capture {
         })
     }
 
-    /// The columns of each piece, for [`rewrite`](Self::rewrite).
-    pub fn columns(&self) -> Vec<Columns> {
-        let Outline { tokens, pieces, ctes, .. } = &*self.outline;
-        let columns = |piece: &Piece| {
-            let (list, tables, sources): (_, Vec<_>, _) = match &piece.act {
-                Act::Write(write, at) => {
-                    let alone = matches!(
-                        write.verb,
-                        Verb::Insert(_)
-                            | Verb::Update { joined: false, .. }
-                            | Verb::Delete { joined: false, .. }
-                    );
-                    (
-                        output_list(tokens, write).unwrap_or_default(),
-                        vec![(&write.target, *at)],
-                        2 - usize::from(alone),
-                    )
-                }
-                Act::Lock(select, tables) => (
-                    select.list.clone(),
-                    tables.iter().map(|(table, at)| (table, *at)).collect(),
-                    select.sources.len(),
-                ),
-            };
-            let items =
-                tokens.split(list, ",").into_iter().map(|item| self.plain_names(item, &tables, sources == 1));
-            if let Some(names) = items.collect::<Option<Vec<_>>>() {
-                return Columns::Known(names.concat());
-            }
-            let query = match ctes.iter().find(|cte| cte.body == piece.span) {
-                Some(cte) => format!("TABLE {}", tokens.token(cte.name)),
-                None if piece.span == self.outline.main => {
-                    return Columns::Of(tokens.text(tokens.all()).to_owned());
-                }
-                None => format!("SELECT * FROM ({}) tutti_piece", tokens.text(piece.span.clone())),
-            };
-            Columns::Of(format!("{}tutti_nothing AS (SELECT) {query}", self.outline.with_list()))
-        };
-        pieces.iter().map(columns).collect()
-    }
-
-    /// The names that an item yields, if it has a label, or is a column or all the columns of one of `tables`.
-    fn plain_names(&self, item: Span, tables: &[(&TableRef, usize)], alone: bool) -> Option<Vec<String>> {
-        let tokens = &self.outline.tokens;
-        if item.len() > 2 && tokens.is(item.end - 2, "AS") {
-            return Some(vec![tokens.ident(item.end - 1)?]);
-        }
-        let qualifier = match item.len() {
-            1 => None,
-            3 if tokens.is(item.start + 1, ".") => Some(tokens.ident(item.start)?),
-            _ => return None,
-        };
-        let named =
-            tables.iter().filter(|(table, _)| qualifier.is_none() || tokens.ident(table.handle) == qualifier);
-        let mut relations = named.map(|(_, at)| &self.relations[*at]);
-        match tokens.ident(item.end - 1) {
-            Some(name) => {
-                relations.any(|relation| relation.table.column(&name).is_some()).then(|| vec![name])
-            }
-            None if tokens.is(item.end - 1, "*") && (alone || qualifier.is_some()) => {
-                let relation = relations.next()?;
-                Some(relation.own_order.iter().map(|&at| relation.table.columns[at].name.clone()).collect())
-            }
-            None => None,
-        }
-    }
-
     /// The statement to run, given the names of each piece's columns. If `pinned`, it writes the rows that
     /// [`pin`](Self::pin) chose.
     pub fn rewrite(&self, columns: &[Vec<String>], pinned: bool) -> Result<Rewritten, Refusal> {
@@ -275,7 +200,8 @@ impl Capture {
         let reports = silent && self.parts.len() == 1;
         let query = if reports {
             format!(
-                "SELECT tutti_images FROM tutti{last} UNION ALL SELECT '{STALE}' WHERE NOT {}",
+                "SELECT tutti_images || {} FROM tutti{last} UNION ALL SELECT '{STALE}' WHERE NOT {}",
+                Guard::MARK,
                 Guard::HOLDS
             )
         } else if is_main {
@@ -304,10 +230,11 @@ impl Capture {
             )
         };
         format!(
-            "(SELECT set_config('tutti.report', {}{}CASE WHEN {} THEN '{END_OF_PART}' ELSE '{STALE}' END, true) IS NOT NULL)",
+            "(SELECT set_config('tutti.report', {}{}CASE WHEN {} THEN '{END_OF_PART}' ELSE '{STALE}' END || {mark}, true) IS NOT NULL)",
             join(counts, ""),
             join(self.parts.iter().map(part), ""),
-            Guard::HOLDS
+            Guard::HOLDS,
+            mark = Guard::MARK
         )
     }
 
@@ -404,54 +331,4 @@ fn single_row(tokens: &Tokens, write: &Write) -> Option<Span> {
         tokens.is_any(item.start, &["DEFAULT", "ROW"]) || tokens.find(item, &[","]).is_some()
     };
     (!row.is_empty() && !tokens.split(row.clone(), ",").into_iter().any(is_special)).then(|| row.clone())
-}
-
-/// Refuses a write that could not be undone. Returns the columns that it may assign.
-fn check_write(tokens: &Tokens, write: &Write, relation: &Relation) -> Result<Vec<usize>, Refusal> {
-    let (table, events) = (&relation.table, write.events());
-    events.iter().try_for_each(|&event| table.allows(event))?;
-    if relation.has_heirs && !write.only && !matches!(write.verb, Verb::Insert(_)) {
-        return Err(inherited(relation));
-    }
-    let identity = || table.identity.columns.iter().map(|&at| &table.columns[at].name);
-    if events.contains(&Event::Delete)
-        && identity().any(|name| relation.triggers.insert_stamps.contains(name))
-    {
-        let cause = format!(
-            "a trigger gives every row inserted into {} a new key, so a deleted row cannot be put back",
-            table.name
-        );
-        return Err(Refusal::new(cause, "let the trigger keep a key that is given, or use a default"));
-    }
-    let mut assigned: Vec<_> = write.assigned(tokens).iter().filter_map(|name| table.column(name)).collect();
-    if let Some(&at) = assigned.iter().find(|&&at| relation.attributes[at].always_identity) {
-        let cause = format!(
-            "column {} of {} is GENERATED ALWAYS, so its old value cannot be put back",
-            table.columns[at].name, table.name
-        );
-        return Err(Refusal::new(cause, "leave it alone, or make it GENERATED BY DEFAULT"));
-    }
-    for name in &relation.triggers.assigned {
-        match name {
-            Some(name) => assigned.extend(table.column(name)),
-            None => assigned.extend(0..table.columns.len()),
-        }
-    }
-    Ok(assigned)
-}
-
-fn check_lock(tokens: &Tokens, table: &TableRef, relation: &Relation) -> Result<(), Refusal> {
-    if relation.is_view {
-        let cause = format!("the rows locked through view {} cannot be told", relation.table.name);
-        return Err(Refusal::new(cause, "lock them in its tables"));
-    }
-    if relation.has_heirs && !tokens.is(table.span.start - 1, "ONLY") {
-        return Err(inherited(relation));
-    }
-    Ok(())
-}
-
-fn inherited(relation: &Relation) -> Refusal {
-    let cause = format!("other tables inherit from {}, and share no key with it", relation.table.name);
-    Refusal::new(cause, "say ONLY, and name each table in a statement of its own")
 }

@@ -50,6 +50,15 @@ impl Facts {
         self.of(kind).filter(move |fact| fact.text(0) == id)
     }
 
+    /// `query` as unprepared text that runs with no compiling. On a large catalogue its estimated cost would
+    /// set that off, which takes far longer than the query.
+    pub fn without_jit(query: &str) -> String {
+        format!(
+            "SELECT WHERE set_config('tutti.jit', current_setting('jit'), true) || set_config('jit', 'off', true) IS NULL; \
+         {query}; SELECT WHERE set_config('jit', current_setting('tutti.jit'), true) IS NULL"
+        )
+    }
+
     /// The query that describes a table. A partition is described as its whole partitioned table.
     pub fn of_table(home: &Home, oid: u32) -> String {
         let expression = |tree: &str, table: &str| home.call("tutti_expression", &format!("{tree}, {table}"));
@@ -85,7 +94,7 @@ types(oid, inside) AS (
   FROM types JOIN pg_type t ON t.oid = ANY (types.inside))
 SELECT ROW('table', nspname, relname, relkind, relpersistence, c.oid <> {oid}::oid,
     EXISTS (SELECT FROM pg_rewrite WHERE ev_class IN (c.oid, {oid}::oid)),
-    relkind = 'r' AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid),
+    relkind = 'r' AND relhassubclass,
     row_security_active(c.oid),
     has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'UPDATE'),
     has_table_privilege(c.oid, 'INSERT') AND has_table_privilege(c.oid, 'DELETE'),
@@ -113,7 +122,9 @@ UNION ALL (SELECT ROW('part', indexrelid, attname, type, nspname, collname, NOT 
   ORDER BY indexrelid, n)
 UNION ALL (SELECT ROW('reference', refs.oid, conindid, outgoing, incoming, cn.nspname, c.relname, pn.nspname, p.relname,
     confdeltype, confupdtype, NOT row_security_active(c.oid) AND has_schema_privilege(cn.oid, 'USAGE')
-      AND has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'UPDATE'))::text
+      AND has_table_privilege(c.oid, 'SELECT') AND has_table_privilege(c.oid, 'UPDATE'),
+    CASE WHEN NOT convalidated AND has_table_privilege(p.oid, 'SELECT') AND NOT row_security_active(p.oid)
+      THEN conname END)::text
   FROM refs
   JOIN pg_class c ON c.oid = coalesce(pg_partition_root(conrelid)::oid, conrelid)
   JOIN pg_class p ON p.oid = coalesce(pg_partition_root(confrelid)::oid, confrelid)
@@ -124,11 +135,12 @@ UNION ALL SELECT ROW('link', refs.oid, c.attname, p.attname)::text
   JOIN pg_attribute p ON p.attrelid = confrelid AND p.attnum = confkey[array_position(conkey, c.attnum)]
   WHERE outgoing
 UNION ALL SELECT ROW('trigger', tgname, tgtype, nspname, proname, lanname, prosrc, encode(tgargs, 'escape'),
-    CASE WHEN tgqual IS NOT NULL THEN pg_get_triggerdef(t.oid) END)::text
+    CASE WHEN tgqual IS NOT NULL THEN pg_get_triggerdef(t.oid) END, tgqual IS NOT NULL OR tgattr::text <> '')::text
   FROM members JOIN pg_trigger t ON tgrelid = ANY (oids) JOIN pg_proc p ON p.oid = tgfoid
   JOIN pg_namespace n ON n.oid = pronamespace JOIN pg_language l ON l.oid = prolang
   WHERE NOT tgisinternal AND tgenabled IN ('O', 'A')
-UNION ALL SELECT ROW('check', {check})::text FROM root JOIN pg_constraint ON conrelid = root.oid WHERE contype = 'c'
+UNION ALL SELECT ROW('check', {check}, conname, NOT convalidated)::text
+  FROM root JOIN pg_constraint ON conrelid = root.oid WHERE contype = 'c'
 UNION ALL SELECT ROW('check', {domain_default})::text FROM types JOIN pg_type USING (oid) WHERE typdefaultbin IS NOT NULL",
             default = expression("adbin", "adrelid"),
             predicate = expression("indpred", "indrelid"),

@@ -1,6 +1,8 @@
 //! Checks, inside a statement or before it, that the schema is the one that was planned for.
 
-use super::{Facts, Home, Relation, Watch, join, literal, text_array};
+use super::{Facts, Home, Relation, Watch, image::FROZEN, join, literal, text_array};
+
+const IS_FROZEN: &str = "current_setting('transaction_isolation') IN ('repeatable read', 'serializable')";
 
 /// What a plan relies on.
 #[derive(Debug, Clone, Default)]
@@ -31,7 +33,7 @@ impl Guard {
     }
 
     /// Relies on what the triggers and defaults of `relation` call.
-    pub(super) fn add_triggers(&mut self, relation: &Relation) {
+    pub fn add_triggers(&mut self, relation: &Relation) {
         self.watch.extend(&relation.triggers.watch);
     }
 
@@ -44,16 +46,22 @@ impl Guard {
     /// A query of a `WITH` list, after which [`HOLDS`](Self::HOLDS) can be used.
     pub(super) fn query(&self, home: &Home) -> String {
         let conditions = self.tables.iter().cloned().chain(self.routines(home)).chain(["true".to_owned()]);
-        format!("tutti_guard AS MATERIALIZED (SELECT ({}) IS TRUE AS holds)", join(conditions, " AND "))
+        format!(
+            "tutti_guard AS MATERIALIZED (SELECT ({}) IS TRUE AS holds, CASE WHEN {IS_FROZEN} THEN '{FROZEN}' ELSE '' END AS mark)",
+            join(conditions, " AND ")
+        )
     }
 
     /// The server evaluates this once, before it reads any row that it is a condition on.
     pub(super) const HOLDS: &str = "(SELECT holds FROM tutti_guard)";
 
+    /// What to add to a report, to tell how far the guard could see.
+    pub(super) const MARK: &str = "(SELECT mark FROM tutti_guard)";
+
     /// A query of its own, for [`Sighting::read`], on what `spelled` names now and on the routines.
     pub fn look(&self, home: &Home, spelled: &[String]) -> String {
         format!(
-            "SELECT ROW('routines', {})::text UNION ALL (SELECT ROW('table', named::oid, {}, \
+            "SELECT ROW('routines', {}, {IS_FROZEN})::text UNION ALL (SELECT ROW('table', named::oid, {}, \
              EXISTS (SELECT FROM pg_trigger WHERE tgrelid = named AND tgtype & 1 = 0) \
              OR EXISTS (SELECT FROM pg_rewrite WHERE ev_class = named))::text \
              FROM unnest({}) WITH ORDINALITY names (spelled, n), to_regclass(spelled) named ORDER BY n)",
@@ -69,6 +77,8 @@ impl Guard {
 pub struct Sighting {
     /// The routines are as they were.
     pub routines_hold: bool,
+    /// It could not see a change made since the transaction began.
+    pub frozen: bool,
     /// The number and the shape of each table, if it exists.
     pub tables: Vec<Option<(u32, i64)>>,
     /// A statement on one of them may have an effect though it changes no row.
@@ -83,6 +93,7 @@ impl Sighting {
             .map(|table| table.optional(1).map(|_| (table.number(0) as u32, table.number(1))));
         Self {
             routines_hold: facts.of("routines").any(|routines| routines.flag(0)),
+            frozen: facts.of("routines").any(|routines| routines.flag(1)),
             tables: tables.collect(),
             acts_on_no_rows: facts.of("table").any(|table| table.flag(2)),
         }

@@ -59,7 +59,7 @@ BEGIN
       UNION ALL SELECT attnum, xmin FROM pg_attribute WHERE attrelid = members[1] AND attnum > 0
       UNION ALL SELECT oid::bigint, xmin FROM pg_trigger WHERE tgrelid = ANY (members)
       UNION ALL SELECT indexrelid::bigint, xmin FROM pg_index WHERE indrelid = ANY (members)
-      UNION ALL SELECT inhrelid::bigint, xmin FROM pg_inherits WHERE inhparent = ANY (members)
+      UNION ALL SELECT inhrelid::bigint, xmin FROM pg_inherits WHERE inhparent = ANY (members) AND root IS NOT NULL
     ) versions (id, version));
 END $$",
     // Declared immutable so that the planner calls it, once, and again whenever DDL discards the plan. A

@@ -11,6 +11,9 @@ pub(super) const END_OF_PART: char = ';';
 /// Says that the schema is not as the statement expected.
 pub(super) const STALE: char = '!';
 
+/// Says that the statement saw the catalogue as it was when its transaction began.
+pub(super) const FROZEN: char = '~';
+
 /// Text that is not what Tutti asked the server for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the server's row images cannot be read")]
@@ -93,6 +96,8 @@ fn undouble(mut text: &str, mark: char) -> String {
 pub struct Report {
     /// The schema was not as the statement expected.
     pub stale: bool,
+    /// The guard could not see a change made since the transaction began.
+    pub frozen: bool,
     /// The rows of each part, in the order of the statement's parts. Empty ones at the end may be missing.
     pub parts: Vec<Vec<Change>>,
     current: usize,
@@ -105,6 +110,8 @@ impl Report {
         while !records.is_done() {
             if records.take(STALE) {
                 self.stale = true;
+            } else if records.take(FROZEN) {
+                self.frozen = true;
             } else if records.take(END_OF_PART) {
                 self.current += 1;
             } else {

@@ -5,10 +5,13 @@
 
 mod bystanders;
 mod capture;
+mod checks;
+mod columns;
 mod facts;
 mod guard;
 mod home;
 mod image;
+mod keys;
 mod merge;
 mod outline;
 mod relation;
@@ -21,7 +24,8 @@ mod types;
 mod write;
 
 pub use bystanders::{Bystanders, Moment};
-pub use capture::{Capture, Columns, Part, RETURNS_OLD_ROWS, Rewritten, TAKE_REPORT};
+pub use capture::{Capture, Part, RETURNS_OLD_ROWS, Rewritten, TAKE_REPORT};
+pub use columns::Columns;
 pub use facts::Facts;
 pub use guard::{Guard, Sighting};
 pub use home::{DDL, Home, LAYOUT};
@@ -33,6 +37,12 @@ pub use routines::{Routines, Verdict, Watch};
 pub use rows::RowQuery;
 
 use crate::text::Flavor;
+
+/// Lists the user's tables.
+pub const TABLES: &str = "SELECT n.nspname::text, c.relname::text \
+    FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace \
+    WHERE c.relkind IN ('r', 'p', 'f') AND NOT c.relispartition AND n.nspname !~ '^(pg_|information_schema$)' \
+    AND pg_catalog.has_schema_privilege(n.oid, 'USAGE')";
 
 fn quote(name: &str) -> String {
     Flavor::Postgres.quote(name)

@@ -5,18 +5,20 @@ use std::{collections::BTreeSet, sync::Arc};
 use super::{
     Facts, Home, Routines,
     facts::Fact,
-    join, quote,
+    join,
+    keys::{Unchecked, UniqueIndex},
+    quote,
     triggers::Triggers,
     types::{Comparison, Type},
 };
 use crate::{
     Refusal,
-    rows::{Action, Change, Column, Event, ForeignKey, Key, Referrer, Role, Table, TableName},
-    text::{Flavor, Tokens},
+    rows::{Column, Event, Role, Table, TableName},
+    text::Flavor,
 };
 
 /// Stands for the row in a probe's SQL. No name or expression can hold it.
-const ROW: &str = "\0";
+pub(super) const ROW: &str = "\0";
 
 /// A table, a partition, or something else that a statement can name.
 #[derive(Debug, Default)]
@@ -27,8 +29,7 @@ pub struct Relation {
     pub shape: i64,
     /// Its description. That of a partition is its whole table's.
     pub table: Arc<Table>,
-    /// This account may read and lock all of its rows.
-    pub readable: bool,
+
     /// Two rows may share an identity until their transaction commits.
     pub identity_is_deferrable: bool,
     pub(super) is_partition: bool,
@@ -43,11 +44,12 @@ pub struct Relation {
     pub(super) triggers: Triggers,
     /// How each foreign key, and then each key on plain columns, compares them.
     pub(super) comparisons: Vec<(Vec<usize>, Vec<Comparison>)>,
-    probes: Vec<String>,
+    pub(super) probes: Vec<String>,
+    pub(super) unchecked: Vec<Unchecked>,
     /// What the session's settings must be for a plain cast to give the right text.
-    needs: BTreeSet<&'static str>,
+    pub(super) needs: BTreeSet<&'static str>,
     /// For each exclusion constraint, a part of its key that is never NULL, and the parts that it leaves out.
-    exclusions: Vec<(usize, Vec<usize>)>,
+    pub(super) exclusions: Vec<(usize, Vec<usize>)>,
 }
 
 /// What PostgreSQL adds to a [`Column`].
@@ -63,14 +65,6 @@ pub(super) struct Attribute {
     pub always_identity: bool,
 }
 
-/// A unique index, as SQL on unqualified columns.
-#[derive(Debug)]
-pub(super) struct UniqueIndex {
-    pub parts: Vec<(String, Comparison)>,
-    pub filter: Option<String>,
-    pub nulls_collide: bool,
-}
-
 impl Relation {
     /// Builds one from [`Facts::of_table`], unless the table is gone. `routines` must know [`Facts::calls`].
     pub fn new(oid: u32, shape: i64, facts: &Facts, routines: &Routines) -> Option<Self> {
@@ -79,7 +73,7 @@ impl Relation {
         let mut relation = Self {
             oid,
             shape,
-            readable: about.flag(8) && !about.flag(7),
+
             is_partition: about.flag(4),
             is_partitioned: about.text(2) == "p",
             is_view: about.text(2) == "v",
@@ -96,6 +90,7 @@ impl Relation {
                 table.columns[at].role = Role::Data;
             }
         }
+        relation.read_unchecked(&table, facts);
         relation.read_obstacles(&mut table, about);
         relation.table = Arc::new(table);
         Some(relation)
@@ -121,131 +116,6 @@ impl Relation {
             });
         }
         self.own_order = facts.of("own").filter_map(|column| table.column(column.text(0))).collect();
-    }
-
-    /// The position in an image of the value of `sql`.
-    fn probe(&mut self, sql: String) -> usize {
-        let at = self.probes.iter().position(|probe| *probe == sql).unwrap_or_else(|| {
-            self.probes.push(sql);
-            self.probes.len() - 1
-        });
-        self.attributes.len() + at
-    }
-
-    /// The position in an image of a column's value as `comparison` sees it.
-    fn part(&mut self, table: &Table, column: usize, comparison: &Comparison) -> usize {
-        let value = format!("{ROW}.{}", quote(&table.columns[column].name));
-        let cast = (self.attributes[column].of.family() != comparison.of.family())
-            .then(|| format!("{value}::{}", comparison.of.sql));
-        self.needs.extend(comparison.of.needs());
-        let probe = comparison.canonical(cast.as_ref().unwrap_or(&value)).or(cast);
-        probe.map_or(column, |probe| self.probe(probe))
-    }
-
-    fn read_references(&mut self, table: &mut Table, facts: &Facts) -> Option<()> {
-        for reference in facts.of("reference") {
-            let parts: Vec<_> = facts.about("part", reference.text(1)).collect();
-            let (on_delete, on_update) = (action(reference.text(8)), action(reference.text(9)));
-            let key = key_name(&parts);
-            if reference.flag(3) {
-                let child = table_name(reference, 4);
-                if !reference.flag(10) && on_delete != Action::None {
-                    let cause = format!(
-                        "deleting from {} changes {child}, whose rows this account cannot all read and lock",
-                        table.name
-                    );
-                    let remedy =
-                        "grant SELECT and UPDATE on it, and exempt the account from its row security";
-                    table.obstacles.push((Event::Delete, Refusal::new(cause, remedy)));
-                }
-                table.referrers.push(Referrer { table: child, key: key.clone(), on_delete, on_update });
-            }
-            if reference.flag(2) {
-                let column = |part: &Fact| {
-                    let link =
-                        facts.about("link", reference.text(0)).find(|link| link.text(2) == part.text(1))?;
-                    table.column(link.text(1))
-                };
-                let columns: Vec<_> = parts.iter().map(column).collect::<Option<_>>()?;
-                let comparisons: Vec<_> = parts.iter().map(|part| comparison(facts, *part)).collect();
-                let parts =
-                    columns.iter().zip(&comparisons).map(|(&at, how)| self.part(table, at, how)).collect();
-                self.comparisons.push((columns.clone(), comparisons));
-                let parent = table_name(reference, 6);
-                table.foreign_keys.push(ForeignKey {
-                    columns,
-                    parts,
-                    parent,
-                    parent_key: key,
-                    on_delete,
-                    on_update,
-                });
-            }
-        }
-        Some(())
-    }
-
-    fn read_keys(&mut self, table: &mut Table, facts: &Facts) -> Option<()> {
-        let mut indexes: Vec<_> = facts.of("index").filter(|index| index.flag(2)).collect();
-        // The best identity first: one that is checked at once, and the primary key.
-        indexes.sort_by_key(|index| (!index.flag(4), !index.flag(3)));
-        for index in indexes {
-            let parts: Vec<_> = facts.about("part", index.text(0)).collect();
-            let comparisons: Vec<_> = parts.iter().map(|part| comparison(facts, *part)).collect();
-            let columns: Option<Vec<_>> = parts.iter().map(|part| table.column(part.optional(1)?)).collect();
-            let values: Vec<_> = values(index, &parts)?.into_iter().zip(comparisons.clone()).collect();
-            let is_exclusion = index.flag(5);
-            if !is_exclusion {
-                let parts = values.clone();
-                self.unique_indexes.push(UniqueIndex {
-                    parts,
-                    filter: index.optional(8).map(str::to_owned),
-                    nulls_collide: index.flag(6),
-                });
-            }
-            let columns = columns.filter(|_| index.optional(8).is_none() && (!is_exclusion || index.flag(3)));
-            if columns.is_none() || is_exclusion {
-                table.keys.push(self.computed_key(index, &parts, values));
-            }
-            let Some(columns) = columns else { continue };
-            let key = Key {
-                name: key_name(&parts),
-                parts: columns.iter().zip(&comparisons).map(|(&at, how)| self.part(table, at, how)).collect(),
-                nulls_collide: index.flag(6),
-                columns: columns.clone(),
-            };
-            let identifies = index.flag(7) && columns.iter().all(|&at| self.attributes[at].not_null);
-            if identifies && table.identity.columns.is_empty() {
-                table.keys.retain(|other| other.name != key.name);
-                (table.identity, self.identity_is_deferrable) = (key, !index.flag(4));
-            } else if table.key(&key.name).is_none() {
-                table.keys.push(key);
-            }
-            self.comparisons.push((columns, comparisons));
-        }
-        Some(())
-    }
-
-    /// The key of a partial index, an index on expressions, or an exclusion constraint. Of the last, only
-    /// what it compares with `=` can be locked, so rows that agree on that take turns.
-    fn computed_key(&mut self, index: Fact, parts: &[Fact], values: Vec<(String, Comparison)>) -> Key {
-        let filter = index.optional(8).map(|predicate| format!(" WHERE {predicate}")).unwrap_or_default();
-        let of_row = |value: &str| format!("(SELECT {value} FROM (SELECT {ROW}.*) tutti_row{filter})");
-        let (mut locked, mut others) = (Vec::new(), Vec::new());
-        for (part, (value, comparison)) in parts.iter().zip(values) {
-            self.needs.extend(comparison.of.needs());
-            let is_other = part.flag(6);
-            let value = comparison.canonical(&value).filter(|_| !is_other).unwrap_or(value);
-            // Inside a record, a NULL that collides differs from a row that the index leaves out.
-            let value = if index.flag(6) { format!("ROW({value})") } else { value };
-            if is_other { &mut others } else { &mut locked }.push(self.probe(of_row(&value)));
-        }
-        if index.flag(5) {
-            let marker = self.probe(of_row(index.text(0)));
-            locked.push(marker);
-            self.exclusions.push((marker, others));
-        }
-        Key { name: index.text(1).to_owned(), parts: locked, ..Key::default() }
     }
 
     fn read_obstacles(&self, table: &mut Table, about: Fact) {
@@ -348,17 +218,6 @@ impl Relation {
         format!("CASE WHEN {plain} THEN {record}::text ELSE {pinned} END")
     }
 
-    /// Makes an update that moves a row within an exclusion constraint count as a change of that key.
-    pub fn mark_exclusions(&self, change: &mut Change) {
-        for (marker, others) in &self.exclusions {
-            let moved = change.alters(others)
-                && !self.table.keys.iter().any(|key| key.parts.contains(marker) && change.alters(&key.parts));
-            if let (true, Some(before), Some(_)) = (moved, &mut change.before, &change.after) {
-                before[*marker] = None;
-            }
-        }
-    }
-
     /// Whether this and `other` were read from the same state of the foreign keys between them.
     pub fn agrees_with(&self, other: &Self) -> bool {
         let agree = |child: &Table, parent: &Table| {
@@ -372,40 +231,6 @@ impl Relation {
     }
 }
 
-fn table_name(fact: Fact, at: usize) -> TableName {
+pub(super) fn table_name(fact: Fact, at: usize) -> TableName {
     TableName { schema: fact.text(at).to_owned(), name: fact.text(at + 1).to_owned() }
-}
-
-fn action(code: &str) -> Action {
-    match code {
-        "c" => Action::Cascade,
-        "n" => Action::SetNull,
-        "d" => Action::SetDefault,
-        _ => Action::None,
-    }
-}
-
-/// The SQL of each part of an index.
-fn values(index: Fact, parts: &[Fact]) -> Option<Vec<String>> {
-    let listed = Tokens::read(index.text(9), Flavor::Postgres.syntax()).ok()?;
-    let mut expressions =
-        listed.split(listed.all(), ",").into_iter().map(|span| format!("({})", listed.text(span)));
-    parts.iter().map(|part| part.optional(1).map(quote).or_else(|| expressions.next())).collect()
-}
-
-fn comparison(facts: &Facts, part: Fact) -> Comparison {
-    Comparison {
-        of: Type::read(facts, part.text(2)),
-        collation: part.optional(4).map(|name| format!("{}.{}", quote(part.text(3)), quote(name))),
-        loose: part.flag(5),
-    }
-}
-
-/// A key on plain columns goes by their names, which a parent and its children see alike.
-fn key_name(parts: &[Fact]) -> String {
-    let name = |part: &Fact| match part.flag(5) {
-        true => format!("{} collate {}", part.text(1), part.text(4)),
-        false => part.text(1).to_owned(),
-    };
-    format!("({})", join(parts.iter().map(name), ", "))
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Relation, RowQuery, join, quote};
+use super::{Relation, RowQuery, join, literal, quote};
 use crate::rows::{Action, Change, Event, Image, Restoration, Role, Table, TableName, Value, pick};
 
 /// The statement that writes a step's rows back.
@@ -27,7 +27,12 @@ impl Restore {
     /// Plans `step`, whose tables are `relations`.
     pub fn new(step: &[Restoration], relations: &[Arc<Relation>]) -> Self {
         let moves = moves(step);
-        let mut restore = Self { unsettled: !moves.is_empty() || may_be_altered(step), ..Self::default() };
+        let mut restore = Self {
+            unsettled: !moves.is_empty()
+                || may_be_altered(step)
+                || relations.iter().any(|relation| relation.triggers.choosy),
+            ..Self::default()
+        };
         let (mut parts, mut counts) = (Vec::new(), Vec::new());
         // Deletes free unique values, and inserts take them.
         for event in [Event::Delete, Event::Update, Event::Insert] {
@@ -58,6 +63,18 @@ impl Restore {
         }
         restore.counts = counts.join(" ");
         restore
+    }
+
+    /// A statement that lets the routines of a tenant's table find their neighbours, if it has any.
+    pub fn search_path(relation: &Relation) -> Option<String> {
+        let schema = &relation.table.name.schema;
+        (relation.triggers.watch.has_routines && schema != "public").then(|| {
+            let path = format!(
+                "concat_ws(', ', nullif(current_setting('search_path'), ''), {})",
+                literal(&quote(schema))
+            );
+            format!("SELECT set_config('search_path', {path}, true)")
+        })
     }
 
     /// Binds the rows' present identities, and then their wanted values at `columns`.
@@ -174,16 +191,20 @@ fn may_be_altered(step: &[Restoration]) -> bool {
 }
 
 /// What is left to write of `restoration`, given the rows `found` by its restored keys.
-pub fn repairs(restoration: &Restoration, found: &[Image]) -> Restoration {
+pub fn repairs(restoration: &Restoration, relation: &Relation, found: &[Image]) -> Restoration {
     let table = &restoration.table;
     let found: HashMap<_, _> =
         found.iter().map(|image| (pick(image, &table.identity.columns), image)).collect();
-    let repair = |wanted: &Image| {
+    let repair = |row: &Change| {
+        let wanted = row.after.as_ref()?;
+        // What stamped the row may leave it alone the second time.
+        let stamps_too = row.before.is_none() || relation.triggers.choosy;
         let Some(&now) = found.get(&pick(wanted, &table.identity.columns)) else {
             return Some(Change { before: None, after: Some(wanted.clone()) });
         };
         let mut after = now[..table.columns.len()].to_vec();
-        let wrong = |at: &&usize| table.columns[**at].role == Role::Data && now[**at] != wanted[**at];
+        let wrong =
+            |at: &&usize| (stamps_too || table.columns[**at].role == Role::Data) && now[**at] != wanted[**at];
         let wrong: Vec<_> = restoration.insert_columns.iter().filter(wrong).collect();
         wrong.iter().for_each(|&&at| after[at] = wanted[at].clone());
         (!wrong.is_empty()).then(|| Change { before: Some(now.clone()), after: Some(after) })
@@ -191,6 +212,6 @@ pub fn repairs(restoration: &Restoration, found: &[Image]) -> Restoration {
     Restoration {
         table: table.clone(),
         insert_columns: restoration.insert_columns.clone(),
-        rows: restoration.rows.iter().filter_map(|row| repair(row.after.as_ref()?)).collect(),
+        rows: restoration.rows.iter().filter_map(repair).collect(),
     }
 }

@@ -85,9 +85,9 @@ impl Routines {
         // A bracket after a table, an alias or a query's name lists columns.
         let lists_columns = |at: usize, end: usize| {
             tokens.is_any(at.wrapping_sub(2), &["INSERT INTO"])
-                || tokens.is(at.wrapping_sub(1), "AS")
+                || tokens.is_any(at.wrapping_sub(1), &["AS", "ORDINALITY"])
                 || tokens.is_any(tokens.skip(end), &["AS ( SELECT", "AS ( VALUES", "AS MATERIALIZED ("])
-                || (tokens.is(at.wrapping_sub(1), ")") && is_derived_table(tokens, at - 1))
+                || (tokens.is(at.wrapping_sub(1), ")") && ends_an_item(tokens, at - 1))
         };
         let starts = tokens
             .all()
@@ -224,10 +224,31 @@ UNION ALL SELECT ROW('view', wanted, '', concat(oprcode, '()'))::text
     }
 }
 
-/// Whether the bracket that closes at `end` holds a query. A call may follow `DISTINCT ON (…)` or `OPERATOR(…)`.
-fn is_derived_table(tokens: &Tokens, end: usize) -> bool {
+/// Whether a name after the bracket that closes at `end` is an alias. A call may follow `DISTINCT ON (…)`.
+fn ends_an_item(tokens: &Tokens, end: usize) -> bool {
     let opening = (0..end).rfind(|&at| tokens.is(at, "(") && tokens.skip(at) == end + 1);
-    opening.is_some_and(|at| {
-        tokens.is_any(at + 1, &["SELECT", "VALUES"]) && !tokens.is(at.wrapping_sub(1), "ON")
-    })
+    opening.is_some_and(|at| !tokens.is_any(at.wrapping_sub(1), &["ON", "OPERATOR"]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_calls_from_lists_of_columns() {
+        for (sql, called) in [
+            ("SELECT f(1)", true),
+            ("SELECT s.f (1) AS x", true),
+            ("SELECT DISTINCT ON (a) f(1)", true),
+            ("SELECT 1 OPERATOR(pg_catalog.+) f(1)", true),
+            ("SELECT * FROM t, f(1) AS (a int)", true),
+            ("SELECT f FROM t", false),
+            ("INSERT INTO s.f (a) VALUES (1)", false),
+            ("SELECT * FROM generate_series(1, 2) f (a), t AS f (b)", false),
+            ("WITH f (a) AS (SELECT 1) TABLE f", false),
+        ] {
+            let names = Routines::named_in(&Tokens::read(sql, Flavor::Postgres.syntax()).unwrap());
+            assert_eq!(names.iter().any(|(name, called)| name.last() == "f" && *called), called, "{sql}");
+        }
+    }
 }

@@ -23,6 +23,8 @@ pub(super) struct Triggers {
     pub watch: Watch,
     /// Some trigger may alter or skip a row.
     pub alter_rows: bool,
+    /// Some trigger alters only some updates, so a second one may put back what it overwrote.
+    pub choosy: bool,
     /// Some trigger may skip an update.
     pub skip_updates: bool,
     /// The columns that every update overwrites.
@@ -125,6 +127,8 @@ impl Triggers {
         }
         if events.contains(&Event::Update) {
             self.stamps.extend(stamps);
+            self.choosy |= trigger.flag(8)
+                || body.is_some_and(|body| body.all().any(|at| body.is_any(at, &["IF", "CASE"])));
             self.skip_updates |= body.map_or(trigger.text(3) == SKIPPER, |body| {
                 body.all().any(|at| body.is(at, "RETURN") && !body.is_any(at + 1, &["NEW", "OLD"]))
             });

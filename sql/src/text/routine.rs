@@ -28,7 +28,9 @@ const ACTIONS: &[&str] = &[
     "IMPORT",
     "INSERT",
     "LOAD",
-    "MERGE", "NOTIFY", "REFRESH",
+    "MERGE",
+    "NOTIFY",
+    "REFRESH",
     "REPLACE",
     "REVOKE",
     "ROLLBACK",
@@ -75,6 +77,11 @@ impl Routine {
     }
 }
 
+/// Whether `NEW.c = NEW.c + 1` stands at `at`.
+fn is_increment(tokens: &Tokens, at: usize) -> bool {
+    tokens.is(at, "NEW .") && tokens.ident(at + 2) == tokens.ident(at + 6) && tokens.is(at + 7, "+ 1")
+}
+
 fn stamps(tokens: &Tokens) -> Vec<String> {
     let end = tokens.all().end;
     let first_branch = tokens.find(tokens.all(), BRANCHES).unwrap_or(end);
@@ -86,6 +93,10 @@ fn stamps(tokens: &Tokens) -> Vec<String> {
         let is_outer = outer.binary_search(&at).is_ok();
         let value = || at + 4..tokens.find(at..end, &[";", ","]).unwrap_or(end);
         let assigned = starts && is_outer && tokens.is_any(at + 3, &["=", ":="]);
+        // A counter reads itself, and is still overwritten by every update.
+        if tokens.is_any(at.wrapping_sub(1), &["=", ":="]) && is_increment(tokens, at.wrapping_sub(4)) {
+            continue;
+        }
         let stamped = assigned && (at < first_branch || value().any(|at| tokens.is_any(at, CLOCKS)));
         if stamped { &mut stamps } else { &mut data }.push(column);
     }
