@@ -225,6 +225,15 @@ postgres_tests! {
         exact(setup, &["UPDATE t SET n = n + 1 RETURNING twice", "DELETE FROM t WHERE n = 3", "UPDATE t SET days = '[2020-01-01,)'"]).await;
     }
 
+    async fn many_rows_with_other_keys() {
+        let rig = Rig::new("CREATE TABLE t (k varchar(40) COLLATE \"C\" PRIMARY KEY); INSERT INTO t SELECT md5(n::text) FROM generate_series(1, 200) n;
+            CREATE TABLE u (id uuid PRIMARY KEY, k varchar REFERENCES t ON DELETE CASCADE); INSERT INTO u SELECT k::uuid, k FROM t;
+            CREATE TABLE wide (id bigint PRIMARY KEY); INSERT INTO wide SELECT n::bigint * n * n * n * n FROM generate_series(1, 200) n;
+            CREATE TABLE narrow (id int PRIMARY KEY REFERENCES wide ON DELETE CASCADE); INSERT INTO narrow VALUES (32)").await;
+        rig.undoes("DELETE FROM t").await;
+        rig.undoes("DELETE FROM wide").await;
+    }
+
     async fn many_rows() {
         let rig = Rig::new("CREATE TABLE t (id int PRIMARY KEY, v int UNIQUE); INSERT INTO t SELECT n, n FROM generate_series(1, 20000) n;
             CREATE TABLE c (id int PRIMARY KEY REFERENCES t ON DELETE CASCADE); INSERT INTO c SELECT id FROM t").await;

@@ -11,9 +11,6 @@ use tutti_sql::{
 use super::{Session, catalog, execute, hints_at_drift};
 use crate::dialect::{Failure, Fallible, Output, Query};
 
-/// A statement on more rows than this is planned anew, since a kept plan may have been made for a few.
-const FEW_ROWS: usize = 100;
-
 /// Reads a report that came as rows.
 pub(super) fn report(output: &[Output<Postgres>]) -> Fallible<Report> {
     let mut report = Report::default();
@@ -43,12 +40,11 @@ async fn run(session: &mut Session<'_>, query: RowQuery) -> Fallible<Vec<Output<
         }
         .map_err(sqlx::Error::Encode)?;
     }
-    let persistent = query.arguments.iter().all(|values| values.len() <= FEW_ROWS);
-    let query = Query::<Postgres> {
-        sql: AssertSqlSafe(query.sql).into_sql_str(),
-        arguments: Some(arguments),
-        persistent,
-    };
+    let persistent = !query.is_large();
+    // sqlx would reuse a statement that it has prepared for the same text.
+    let sql = if persistent { query.sql } else { query.sql + " -- many rows" };
+    let query =
+        Query::<Postgres> { sql: AssertSqlSafe(sql).into_sql_str(), arguments: Some(arguments), persistent };
     Ok(query.run(session.conn).await?)
 }
 

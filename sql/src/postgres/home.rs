@@ -140,7 +140,8 @@ impl Home {
              SELECT {DURABLE}, set_config('lock_timeout', '2s', true), set_config('statement_timeout', '0', true), \
              set_config('idle_in_transaction_session_timeout', '60s', true), set_config('jit', 'off', true), \
              set_config('lc_monetary', 'C', true), set_config('xmloption', 'content', true), \
-             set_config('array_nulls', 'on', true), set_config('enable_seqscan', 'off', true)"
+             set_config('array_nulls', 'on', true), set_config('work_mem', '32MB', true), \
+             set_config('enable_seqscan', 'off', true)"
         )
     }
 

@@ -3,6 +3,8 @@
 use super::{Guard, Home, Relation, image, join, quote, types::Comparison};
 use crate::rows::Value;
 
+const FEW_ROWS: usize = 100;
+
 /// Text whose placeholders take values in their text form.
 #[derive(Debug, Default)]
 pub struct RowQuery {
@@ -13,6 +15,11 @@ pub struct RowQuery {
 }
 
 impl RowQuery {
+    /// Whether it must be planned for its own values, since a kept plan may have been made for a few.
+    pub fn is_large(&self) -> bool {
+        self.arguments.iter().any(|values| values.len() > FEW_ROWS)
+    }
+
     /// Binds `columns`, and returns them as a table `v` with the columns `c0`, `c1` and so on.
     pub(super) fn bind(&mut self, columns: impl Iterator<Item = Vec<Value>>) -> String {
         let first = self.arguments.len();
@@ -37,8 +44,17 @@ impl RowQuery {
             query.bind((0..columns.len()).map(|at| values.iter().map(|value| value[at].clone()).collect()));
         // A foreign key comes first, since the values may be its parent's.
         let known = relation.comparisons.iter().find(|(compared, _)| compared == columns);
-        let matches = relation.matches("t", columns, known.map(|(_, comparisons)| comparisons));
-        query.sql = relation.lock_rows(home, &format!("EXISTS (SELECT FROM {source} WHERE {matches})"));
+        let how = known.map(|(_, comparisons)| comparisons);
+        let listed = match (columns, how) {
+            (&[at], Some(how)) if query.is_large() => {
+                let column = format!("t.{}", quote(&relation.table.columns[at].name));
+                how[0].is_among(&column, &relation.attributes[at].of, "$1")
+            }
+            _ => None,
+        };
+        let joined =
+            || format!("EXISTS (SELECT FROM {source} WHERE {})", relation.matches("t", columns, how));
+        query.sql = relation.lock_rows(home, &listed.unwrap_or_else(joined));
         query
     }
 }
