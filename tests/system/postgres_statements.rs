@@ -163,6 +163,16 @@ postgres_tests! {
         Rig::new(setup).await.undoes("DELETE FROM tree WHERE id IN (SELECT id FROM tree WHERE id > 1 ORDER BY random() LIMIT 1)").await;
     }
 
+    async fn statements_that_are_rewritten_alike_keep_their_own_arguments() {
+        let setup = "CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t ON DELETE CASCADE ON UPDATE CASCADE, v int);
+            INSERT INTO t SELECT generate_series(1, 4)";
+        exact_with(setup, &[
+            "DELETE FROM t WHERE id = ?", "DELETE FROM t WHERE id = 2",
+            "UPDATE t SET id = 3 + ? WHERE id = 9", "UPDATE t SET id = 5 WHERE id = 9",
+            "INSERT INTO t (id, v) VALUES (3, ?) ON CONFLICT DO NOTHING", "INSERT INTO t (id, v) VALUES (3, 0) ON CONFLICT DO NOTHING",
+        ], &[Arg::Int(1)]).await;
+    }
+
     async fn references_in_a_cycle() {
         let setup = "CREATE TABLE t (id int PRIMARY KEY, next int NOT NULL REFERENCES t ON DELETE RESTRICT); INSERT INTO t VALUES (1, 2), (2, 1)";
         exact(setup, &["INSERT INTO t VALUES (3, 4), (4, 3)", "DELETE FROM t WHERE id < 3"]).await;

@@ -79,7 +79,8 @@ impl Bystanders {
             let with =
                 if alone { 0..outline.main.start } else { span.start..tokens.ctes(span.clone()).1.start };
             let with = splice.render(tokens.find(with.clone(), &["WITH"]).unwrap_or(with.end)..with.end);
-            let sql = format!("{with} SELECT * FROM ({query}) tutti_found (tutti_images)").into();
+            let sql =
+                outline.tag(&format!("{with} SELECT * FROM ({query}) tutti_found (tutti_images)")).into();
             Some(Self { relation, sql, moment: if alone { moment } else { Moment::Within } })
         };
         writes.filter_map(find).collect()

@@ -211,7 +211,7 @@ impl Capture {
             format!("SELECT * FROM tutti_main WHERE {}", self.leave_report("tutti_main"))
         };
         let sql = format!("{}{} {query}", self.outline.with(), join(queries, ", "));
-        Ok(Rewritten { sql: sql.into(), reports, yields: !silent && original.is_none() })
+        Ok(Rewritten { sql: self.outline.tag(&sql).into(), reports, yields: !silent && original.is_none() })
     }
 
     /// A condition that is always true, and leaves the report in a setting. It drives the pieces in the
@@ -303,8 +303,7 @@ impl Capture {
         };
         let (tokens, holds) = (&self.outline.tokens, Guard::HOLDS);
         let row = row_name(tokens, &write.target);
-        (*span == self.outline.main).then(|| {
-            format!(
+        (*span == self.outline.main).then(|| { self.outline.tag(&format!(
                 "{}{}, tutti_rows AS MATERIALIZED (SELECT {} || '{NO_IMAGE}' AS image, {row}.tableoid AS partition, \
                  {row}.ctid AS place FROM {} WHERE {holds} AND ({}) FOR UPDATE OF {}) \
                  SELECT image FROM tutti_rows UNION ALL SELECT CASE WHEN {holds} THEN '' ELSE '{STALE}' END || left(\
@@ -315,8 +314,7 @@ impl Capture {
                 self.relations[*at].image(&self.home, row),
                 write.as_source(tokens),
                 filter.clone().map_or("true", |filter| tokens.text(filter)),
-                tokens.token(write.target.handle),
-            )
+                tokens.token(write.target.handle), ))
         })
     }
 }

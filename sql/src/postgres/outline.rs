@@ -1,5 +1,7 @@
 //! Finds the pieces of a statement that write or lock rows.
 
+use sha2::{Digest, Sha256};
+
 use super::write::{Verb, Write};
 use crate::{
     Refusal,
@@ -172,6 +174,13 @@ impl Outline {
             Some(first) => format!("{}{}, ", self.with(), self.tokens.text(first.name..self.main.start)),
             None => self.with().to_owned(),
         }
+    }
+
+    /// Marks SQL that takes this statement's arguments as its own. sqlx keeps prepared statements by their text
+    /// alone, and two statements with different arguments may otherwise be rewritten alike.
+    pub(super) fn tag(&self, sql: &str) -> String {
+        let source = self.original.as_deref().unwrap_or(self).tokens.source();
+        format!("{sql} /* {} */", hex::encode(&Sha256::digest(source.as_bytes())[..8]))
     }
 
     pub(super) fn with(&self) -> &'static str {
