@@ -317,6 +317,18 @@ async fn cascades_are_captured() {
 }
 
 #[tokio::test]
+async fn a_cascade_within_one_table_is_captured() {
+    exact(
+        "CREATE TABLE t (id INTEGER PRIMARY KEY, u TEXT UNIQUE, up REFERENCES t (u) ON DELETE CASCADE);
+         INSERT INTO t VALUES (5, 'a', NULL), (1, 'b', 'a'), (2, 'c', 'b');
+         CREATE TABLE s (a, b, c, UNIQUE (a, b), FOREIGN KEY (a, c) REFERENCES s (a, b) ON UPDATE CASCADE);
+         INSERT INTO s VALUES (1, 1, NULL), (1, 2, 1)",
+        &["DELETE FROM t WHERE id = 5", "UPDATE s SET a = 2, c = NULL WHERE b = 1"],
+    )
+    .await;
+}
+
+#[tokio::test]
 async fn what_triggers_write_is_undone_and_they_do_not_run_again() {
     exact(
         "CREATE TABLE t (id INTEGER PRIMARY KEY, cents INT, version INT DEFAULT 0); CREATE TABLE audit (what);

@@ -39,7 +39,7 @@ impl Schema {
         main_table(&target.name)?;
         let reach = Reach::of(self, &write)?;
         let mut script = Builder::new(self.version, reach.writes.iter().map(|write| write.table.as_str()));
-        let alone = reach.tables.first().filter(|_| reach.writes.len() == 1 && reach.triggers.is_empty());
+        let alone = reach.tables.first().filter(|_| !reach.spreads && reach.triggers.is_empty());
         let direct =
             alone.and_then(|own| direct::statements(tokens, &own.layout, &write, &target, &mut script));
         if direct.is_none() {

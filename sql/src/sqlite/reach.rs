@@ -32,6 +32,8 @@ pub(super) struct Reach<'s> {
     pub tables: Vec<Watch>,
     /// The write itself, and each one that it causes.
     pub writes: HashSet<Write>,
+    /// It causes another write, be that only the same one again through a foreign key to its own table.
+    pub spreads: bool,
     pub triggers: Vec<&'s Trigger>,
     /// `REPLACE` may delete rows. Triggers see those only under `PRAGMA recursive_triggers`.
     pub evicts: bool,
@@ -76,6 +78,7 @@ impl<'s> Reach<'s> {
                 queue.extend(reach.watch(object, layout, &write));
                 queue.extend(cascades(object, layout, &write));
             }
+            reach.spreads |= !queue.is_empty();
         }
         Ok(reach)
     }
