@@ -233,6 +233,19 @@ async fn every_type_comes_back(kind: Kind) {
     for at in 0..types.len() {
         rig.undoes(&format!("UPDATE t SET c{at} = NULL")).await;
     }
+    // Long runs of keys are restored in another way. Long values would split them.
+    let shorten = |at: usize| format!("c{at} = IF(LENGTH(c{at}) > 99, '[]', c{at})");
+    let long = (0..types.len()).filter(|&at| ["TEXT", "BLOB", "JSON"].contains(&types[at].0));
+    let shorten = long.map(shorten).collect::<Vec<_>>().join(", ");
+    let mut fill = format!("{LAX}; DELETE FROM t WHERE id = 3; UPDATE t SET {shorten}");
+    for rows in [3, 6, 12, 24, 48, 96, 192] {
+        fill += &format!("; INSERT INTO t SELECT id - {rows}, {} FROM t", list(&|at| format!("c{at}")));
+    }
+    rig.db.execute(&fill).await;
+    for at in 0..types.len() {
+        rig.undoes(&format!("UPDATE t SET c{at} = NULL")).await;
+    }
+    rig.undoes("DELETE FROM t WHERE RAND() < 2 AND id <> -10").await;
 }
 
 async fn every_type_can_be_a_key(kind: Kind) {

@@ -136,7 +136,7 @@ async fn refuses_an_account_that_cannot_see(kind: Kind) {
     let setup = format!(
         "CREATE TABLE c (t INT PRIMARY KEY, FOREIGN KEY (t) REFERENCES t (id) ON DELETE CASCADE); INSERT INTO c VALUES (10);
          CREATE TABLE u (id INT PRIMARY KEY); CREATE FUNCTION f() RETURNS INT DETERMINISTIC RETURN 1;
-         CREATE TRIGGER g BEFORE INSERT ON u FOR EACH ROW SET @n = f();
+         CREATE TRIGGER g BEFORE INSERT ON u FOR EACH ROW SET @n = f(); CREATE VIEW v AS SELECT 10 AS id;
          REVOKE ALL ON {name}.* FROM {name}; GRANT SELECT, INSERT, UPDATE, DELETE ON {name}.* TO {name}"
     );
     administer(&db, &setup).await;
@@ -145,7 +145,7 @@ async fn refuses_an_account_that_cannot_see(kind: Kind) {
 
     administer(&db, &format!("GRANT TRIGGER ON {name}.* TO {name}")).await;
     let rig = Rig { pool: tc.at_pool(&db).await, tc, db };
-    rig.undoes("DELETE FROM t").await;
+    rig.undoes("DELETE t FROM t JOIN v USING (id)").await;
     rig.refuses("INSERT INTO u VALUES (1)", "grant the account EXECUTE").await;
 
     rig.db.execute("UPDATE tutti_resource SET layout = 2").await;

@@ -10,6 +10,7 @@ on_databases!(
     inserts,
     inserts_with_drawn_keys,
     upserts,
+    rows_that_meet_within_a_statement,
     replaces_and_ignores,
     updates_and_deletes,
     key_changes,
@@ -107,6 +108,26 @@ async fn upserts(kind: Kind) {
     exact(kind, setup, &statements).await;
 }
 
+/// Running a statement a second time would draw other ids than plain sqlx does.
+async fn rows_that_meet_within_a_statement(kind: Kind) {
+    let setup =
+        "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, a INT UNIQUE, b INT UNIQUE, n INT DEFAULT 0);
+        INSERT INTO t (a, b) VALUES (1, 1), (2, 2), (3, 3)";
+    let statements = [
+        "INSERT INTO t (a, b) VALUES (1, 2), (4, 4), (4, 5) ON DUPLICATE KEY UPDATE n = n + 1",
+        "INSERT INTO t (a) VALUES (6), (6), (7) ON DUPLICATE KEY UPDATE a = a + 100",
+        "REPLACE INTO t (a, b) VALUES (10, 10), (10, 11), (12, 11)",
+        "DELETE FROM t WHERE id = 3",
+        "INSERT INTO t (id, a) VALUES (3, 20), (NULL, 21) ON DUPLICATE KEY UPDATE n = 9",
+        "INSERT INTO t (a, n) SELECT a, YEAR(NOW()) > 0 FROM t s ON DUPLICATE KEY UPDATE t.n = VALUES(n)",
+        "SET @n = 50",
+        "INSERT INTO t (id, n) VALUES (@n := @n + 1, @n), (@n := @n + 1, @n)",
+        "UPDATE t SET n = @n WHERE (@n := @n + 1) > 0",
+        "INSERT INTO t (a) VALUES (30)",
+    ];
+    exact(kind, setup, &statements).await;
+}
+
 async fn replaces_and_ignores(kind: Kind) {
     let statements = [
         "REPLACE INTO t VALUES (1, 'b', 9), (10, 'j', 1)",
@@ -186,6 +207,8 @@ async fn locking_reads(kind: Kind) {
         "(SELECT id FROM t WHERE id IN (SELECT a FROM u) ORDER BY id FOR UPDATE)",
         "WITH w AS (SELECT ? AS a) SELECT id FROM t JOIN w ON w.a = id FOR UPDATE <- 2",
         "SELECT 1 FOR UPDATE",
+        "SELECT SQL_CALC_FOUND_ROWS a FROM u GROUP BY a ORDER BY a LIMIT 1 FOR UPDATE",
+        "SELECT FOUND_ROWS()",
     ];
     exact(kind, SHOP, &statements).await;
 }

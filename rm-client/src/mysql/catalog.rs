@@ -23,6 +23,7 @@ use super::{
 use crate::dialect::{Failure, Fallible, Session};
 
 const NO_SUCH_DATABASE: u16 = 1049;
+const NO_RIGHT: u16 = 1142;
 
 /// What has been read of the schema so far.
 #[derive(Default)]
@@ -77,7 +78,7 @@ impl Survey {
 
 /// Results as one text, whatever the order of their rows, and without the next AUTO_INCREMENT value.
 fn summary(results: &[Vec<MySqlRow>]) -> String {
-    let steady = |cell: String| match cell.split_once("\n) ENGINE=") {
+    let steady = |cell: String| match cell.split_once("\n) ") {
         Some((items, options)) => {
             let options: Vec<_> =
                 options.split(' ').filter(|word| !word.starts_with("AUTO_INCREMENT=")).collect();
@@ -124,6 +125,15 @@ impl Server {
         if name.schema.is_empty() { &self.database } else { &name.schema }
     }
 
+    /// Whether `name` is a view's rather than a table's; `None` if it is neither's.
+    pub(super) async fn is_view(&self, name: &TableName) -> sqlx::Result<Option<bool>> {
+        let (database, table) = (literal(self.database_of(name)), literal(&name.name));
+        let sql = format!(
+            "SELECT table_type FROM information_schema.tables WHERE table_schema = {database} AND table_name = {table}"
+        );
+        Ok(self.observe(&sql).await?.iter().flatten().next().map(|row| text(row, 0) == "VIEW"))
+    }
+
     pub(super) fn quoted(&self, name: &TableName) -> String {
         TableName { schema: self.database_of(name).into(), name: name.name.clone() }.quoted(Flavor::MySql)
     }
@@ -167,9 +177,15 @@ async fn load(server: &Server, name: &TableName) -> Fallible<Option<Known>> {
          WHERE table_schema = {database} AND table_name = {table} AND collation_name IS NOT NULL"
     );
     // The surveys come first: if the table changes in between, they will not hold.
-    let Some(results) = unless_missing(server.observe(&format!("{own}; {referrers}; {details}")).await)?
-    else {
-        return Ok(None);
+    let results = match server.observe(&format!("{own}; {referrers}; {details}")).await {
+        // A view's definition takes a privilege of its own, and is of no use here.
+        Err(error) if number(&error) == Some(NO_RIGHT) && server.is_view(name).await? == Some(true) => {
+            std::iter::repeat_with(Vec::new).take(5).collect()
+        }
+        results => match unless_missing(results)? {
+            Some(results) => results,
+            None => return Ok(None),
+        },
     };
     let [definition, triggers, constraints, referred, columns] = &results[..] else {
         return Err(Failure::Stale);

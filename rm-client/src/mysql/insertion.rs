@@ -92,11 +92,20 @@ impl<'a> Capture<'a, '_> {
             return self.counted(plan, query, Some(settings)).await;
         }
 
+        let overwrites = matches!(plan.on_conflict, OnConflict::Update(_) | OnConflict::Replace);
+        if overwrites && expected.generates() && !self.session.autocommit {
+            // Rows that this transaction has deleted would look like a race, and a second run would draw other ids.
+            let given = expected.values(&Lookup::by(&table.identity.columns));
+            let visible = committed(self.session.server, layout, &given).await?;
+            self.known().fetch_rows(self.session, &visible, None).await?;
+            self.raced(visible);
+        }
         let before = if is_plain { Vec::new() } else { self.conflicts(plan, forecast, &expected).await? };
         let cascade = self.follow(settings, std::slice::from_ref(&before)).await?;
         // Generated ids may have gaps, but they all lie above the highest that there is.
         let mut floor = None;
-        if let Some(at) = forecast.counter.filter(|_| keyless > 0 || forecast.query.is_none()) {
+        let unnamed = keyless > 0 || forecast.query.is_none() || (plan.moves_keys && expected.generates());
+        if let Some(at) = forecast.counter.filter(|_| unnamed) {
             let highest = self.session.server.peek(&layout.select_highest(at)).await?;
             floor = highest
                 .iter()
@@ -108,7 +117,6 @@ impl<'a> Capture<'a, '_> {
         }
         let output = self.write(query, false).await?;
 
-        let overwrites = matches!(plan.on_conflict, OnConflict::Update(_) | OnConflict::Replace);
         let old: HashSet<_> = before.iter().map(|image| identity(table, image)).collect();
         let mut after = self.by_keys(forecast, &expected).await?;
         let mut keyed: HashSet<_> = after.iter().map(|image| identity(table, image)).collect();
@@ -138,9 +146,11 @@ impl<'a> Capture<'a, '_> {
             after.retain(|image| !passing.contains(&identity(table, image)));
         }
 
-        let is_found = after.len() >= expected.count() || expected.are_among(before.iter().chain(&after));
+        let is_found = !forecast.may_drift
+            || after.len() >= expected.count()
+            || expected.are_among(before.iter().chain(&after));
         let rows = difference(table, before, after, matches!(plan.on_conflict, OnConflict::Update(_)));
-        let listed = forecast.query.as_ref().filter(|_| overwrites).map(|_| expected.count());
+        let listed = forecast.query.as_ref().filter(|_| overwrites).map(|_| &expected);
         if !(self.adds_up(plan, listed, &output, &rows) && (is_found || !overwrites)) {
             return Ok(Attempt::Again(if self.care == Care::Usual { Care::Locking } else { Care::Whole }));
         }
@@ -181,27 +191,32 @@ impl<'a> Capture<'a, '_> {
         Ok(images)
     }
 
-    /// Whether `rows` explain the server's count. `listed` is how many rows were offered, if they may overwrite.
+    /// Whether `rows` explain the server's count. `listed` are the rows that were offered, if they may overwrite.
     fn adds_up(
         &self,
         plan: &Insertion,
-        listed: Option<usize>,
+        listed: Option<&Expected<'_>>,
         output: &[Output<MySql>],
         rows: &[Change],
     ) -> bool {
         let count = |test: fn(&Change) -> bool| rows.iter().filter(|row| test(row)).count();
         let (affected, new) = (affected(output), count(|row| row.before.is_none()));
-        let Some(listed) = listed else { return affected == new };
+        let Some((listed, keys)) = listed.map(|rows| (rows.count(), rows.most_keys())) else {
+            return affected == new;
+        };
         // With RETURNING, the server gives a row for each that was offered, and no count.
         if output.len() > 1 {
             return affected <= listed;
         }
-        // Each of these met a row that the statement had already written.
-        let repeats = listed.saturating_sub(count(|row| row.after.is_some()));
+        // A repeat is an offered row that met one which the statement had already written.
+        let remaining = count(|row| row.after.is_some());
         if plan.on_conflict == OnConflict::Replace {
-            return affected <= listed + count(|row| row.before.is_some()) + repeats;
+            return affected <= listed + count(|row| row.before.is_some()) + listed.saturating_sub(remaining);
         }
+        // Of the rows that one conflicts with, only the first is updated.
         let changed = count(|row| row.before.is_some() && row.before != row.after);
+        let repeats =
+            listed.saturating_sub(new + changed.max(remaining.saturating_sub(new).div_ceil(keys.max(1))));
         let (least, each) =
             if self.session.server.counts_matches { (listed + changed, 1) } else { (new + 2 * changed, 2) };
         (affected >= least || plan.ignore) && affected <= least + 2 * each * repeats

@@ -8,7 +8,7 @@ use tutti_sql::{Refusal, mysql::Suspect, text::Tokens};
 use super::{
     Server,
     plan::own_error,
-    wire::{literal, number, text},
+    wire::{literal, number},
 };
 use crate::dialect::{Fallible, Session};
 
@@ -55,18 +55,15 @@ impl Probe {
 /// Whether `suspect` is a stored function or a view; `None` if nothing has its name.
 async fn look_up(session: &Session<'_, MySql>, suspect: &Suspect) -> sqlx::Result<Option<bool>> {
     let name = session.server.resolve(&suspect.name);
-    let (database, own) = (literal(session.server.database_of(&name)), literal(&name.name));
-    let sql = match suspect.arguments {
-        Some(_) => format!(
-            "SELECT routine_type FROM information_schema.routines \
-             WHERE routine_schema = {database} AND routine_name = {own} AND routine_type = 'FUNCTION'"
-        ),
-        None => format!(
-            "SELECT table_type FROM information_schema.tables WHERE table_schema = {database} AND table_name = {own}"
-        ),
-    };
-    let results = session.server.observe(&sql).await?;
-    Ok(results.iter().flatten().next().map(|row| matches!(text(row, 0).as_str(), "FUNCTION" | "VIEW")))
+    if suspect.arguments.is_none() {
+        return session.server.is_view(&name).await;
+    }
+    let (database, function) = (literal(session.server.database_of(&name)), literal(&name.name));
+    let sql = format!(
+        "SELECT 1 FROM information_schema.routines \
+         WHERE routine_schema = {database} AND routine_name = {function} AND routine_type = 'FUNCTION'"
+    );
+    Ok(session.server.observe(&sql).await?.iter().flatten().next().map(|_| true))
 }
 
 /// The stored functions and views of the user's statement.

@@ -73,6 +73,25 @@ pub(super) fn depends(tokens: &Tokens, span: Span) -> Depends {
     span.map(of).max().unwrap_or(Depends::OnRow)
 }
 
+/// Whether `span` reads the clock.
+pub(super) fn reads_clock(tokens: &Tokens, mut span: Span) -> bool {
+    span.any(|at| tokens.kind(at) == Some(TokenKind::Word) && lists(CLOCKS, tokens.token(at)))
+}
+
+/// Whether `span` reads or sets something that the session keeps from one expression to the next.
+pub(super) fn uses_session(tokens: &Tokens, mut span: Span) -> bool {
+    span.any(|at| tokens.is_any(at, &["@", "LAST_INSERT_ID (", "NEXTVAL (", "LASTVAL (", "VALUE FOR"]))
+}
+
+/// Whether `span` sets such a thing, so that it matters when it is evaluated.
+pub(super) fn sets_session(tokens: &Tokens, mut span: Span) -> bool {
+    span.any(|at| {
+        (tokens.is(at, "@") && tokens.is(at + 2, ":="))
+            || (tokens.is(at, "LAST_INSERT_ID (") && !tokens.is(at + 2, ")"))
+            || tokens.is_any(at, &["NEXTVAL (", "NEXT VALUE FOR"])
+    })
+}
+
 /// Whether `span` may fold several rows into one.
 pub(super) fn aggregates(tokens: &Tokens, mut span: Span) -> bool {
     span.any(|at| {
@@ -189,6 +208,20 @@ mod tests {
         ] {
             let tokens = read(sql);
             assert_eq!(depends(&tokens, tokens.all()), expected, "{sql}");
+        }
+    }
+
+    #[test]
+    fn tells_setting_a_variable_from_reading_it() {
+        for (sql, expected) in
+            [("@n := @n + 1", (true, true)), ("@`n` + 1", (true, false)), ("n := @@port", (false, false))]
+        {
+            let tokens = read(sql);
+            assert_eq!(
+                (uses_session(&tokens, tokens.all()), sets_session(&tokens, tokens.all())),
+                expected,
+                "{sql}"
+            );
         }
     }
 

@@ -7,7 +7,9 @@ use foldhash::HashSet;
 
 use super::{
     Amended, Insert, Layout, Lookup,
-    expression::{Depends, depends, discard, lock_query, lock_subqueries},
+    expression::{
+        Depends, depends, discard, lock_query, lock_subqueries, reads_clock, sets_session, uses_session,
+    },
     insert::Rows,
     lookup::NO_LIMIT,
 };
@@ -117,6 +119,8 @@ pub struct Forecast {
     pub keys: Vec<Lookup>,
     /// The AUTO_INCREMENT column, if rows may be found by it.
     pub counter: Option<usize>,
+    /// The statement's query reads the clock, so it may give other rows when it runs.
+    pub may_drift: bool,
     layout: Arc<Layout>,
     columns: Vec<usize>,
     /// Values that would come out differently a second time, and so go into the statement as they came out.
@@ -145,6 +149,7 @@ impl Forecast {
         let columns: Vec<_> =
             given.columns.iter().copied().filter(needed).chain(unlisted.iter().copied()).collect();
         let mut forecast = Self {
+            may_drift: matches!(&insert.rows, Rows::Selected(query) if reads_clock(tokens, query.clone())),
             query: None,
             keys,
             counter,
@@ -180,6 +185,16 @@ impl Forecast {
                     forecast.fix(given, row, slot)?;
                 }
             }
+        }
+        // Keys are evaluated ahead of the other values, which must not be able to tell.
+        let cells = || given.cells.iter().flatten().flat_map(|row| given.columns.iter().zip(row));
+        let shares = |is_key: bool| {
+            cells().any(|(at, cell)| {
+                forecast.columns.contains(at) == is_key && uses_session(tokens, cell.clone())
+            })
+        };
+        if sets_session(tokens, 0..insert.rest.start) && shares(true) && shares(false) {
+            return None;
         }
         items.extend(discard(tokens, insert.rest.clone()));
         let select = format!("SELECT CAST(CONCAT_WS(',', {}) AS BINARY) AS ''", items.join(", "));
@@ -274,6 +289,18 @@ impl Expected<'_> {
     /// The values of `key` that have no NULL.
     pub fn values(&self, key: &Lookup) -> Vec<Vec<Value>> {
         self.rows().filter_map(|row| self.key(row, &key.columns)).collect()
+    }
+
+    /// Whether the server will draw an id for some row.
+    pub fn generates(&self) -> bool {
+        self.forecast.counter.is_some_and(|at| self.rows().any(|row| self.key(row, &[at]).is_none()))
+    }
+
+    /// The most keys that one row has, and so the most rows that it can conflict with.
+    pub fn most_keys(&self) -> usize {
+        let keys =
+            |row| self.forecast.keys.iter().filter(|key| self.key(row, &key.columns).is_some()).count();
+        self.rows().map(keys).max().unwrap_or(0)
     }
 
     /// How many rows no key finds, and whether the counter does find them all.

@@ -106,12 +106,14 @@ impl Insertion {
         let is_key = |columns: &[usize]| {
             layout.unique_indexes().any(|index| index.columns().as_deref() == Some(columns))
         };
-        let sets_id = tokens.all().any(|at| tokens.is(at, "LAST_INSERT_ID (") && !tokens.is(at + 2, ")"));
-        // The insert id of a single row is its own, generated or not; but RETURNING hides it.
-        let reports_id = self.rows == Some(1) && given.insert.rest.is_empty();
+        // The insert id of a single row is its own, even if given; unless RETURNING hides it, or something
+        // on the way calls `LAST_INSERT_ID(…)`.
+        let reports_id = self.rows == Some(1)
+            && given.insert.rest.is_empty()
+            && !layout.table.has_triggers
+            && depends(tokens, given.insert.list.end..tokens.all().end) < Depends::OnChance;
         if counter.is_some_and(|at| given.is_generated(at) || (reports_id && is_key(&[at])))
             && self.rows.is_some()
-            && !sets_id
         {
             return Some(Finder::Counter);
         }

@@ -4,6 +4,7 @@ use super::{
     Argument, Bound, Layout,
     definition::{Index, Part},
     encoding::Encoding,
+    runs::Runs,
 };
 use crate::{rows::Value, text::Flavor};
 
@@ -64,8 +65,39 @@ impl Layout {
         match (&lookup.columns[..], &lookup.prefixes[..]) {
             _ if values.is_empty() => "FALSE".to_owned(),
             (&[at], [None]) if lists(at) => {
-                let list: Vec<_> = values.iter().map(|value| spell(at, &value[0])).collect();
-                format!("{} IN ({})", column(at), list.join(","))
+                let Runs { runs, rest } = self.runs(&[at], values.iter().collect(), |value| value.first());
+                let range = |run: &Vec<&Vec<Value>>| {
+                    format!(
+                        "{} BETWEEN {} AND {} OR ",
+                        column(at),
+                        spell(at, &run[0][0]),
+                        spell(at, &run[run.len() - 1][0])
+                    )
+                };
+                let ranges: String = runs.iter().map(range).collect();
+                let list: Vec<_> = rest.iter().map(|value| spell(at, &value[0])).collect();
+                format!("({ranges}{} IN ({}))", column(at), list.join(","))
+            }
+            // The server would try each of so many alternatives on each row, but it sorts a list.
+            (columns, prefixes)
+                if values.len() > LIST_LENGTHS[2]
+                    && columns.iter().all(|&at| lists(at))
+                    && prefixes.iter().all(Option::is_none) =>
+            {
+                let names: Vec<_> = columns.iter().map(|&at| column(at)).collect();
+                let row = |value: &Vec<Value>| {
+                    columns
+                        .iter()
+                        .zip(value)
+                        .map(|(&at, value)| spell(at, value))
+                        .collect::<Vec<_>>()
+                        .join(",")
+                };
+                format!(
+                    "({}) IN (({}))",
+                    names.join(","),
+                    values.iter().map(row).collect::<Vec<_>>().join("),(")
+                )
             }
             (columns, prefixes) => {
                 let mut equal = |((&at, prefix), value): ((&usize, &Option<u32>), &Value)| match prefix {
@@ -107,26 +139,34 @@ impl Layout {
 
     /// Queries that lock and read the rows that have one of `values`, or only those that are `free` to be
     /// locked at once. A row may come twice.
-    pub fn select<'a>(
-        &'a self,
-        lookup: &'a Lookup,
-        values: &'a [Vec<Value>],
-        free: bool,
-    ) -> impl Iterator<Item = Bound> + 'a {
+    pub fn select(&self, lookup: &Lookup, values: &[Vec<Value>], free: bool) -> Vec<Bound> {
         let start = format!("SELECT {} FROM {}", self.image("t"), self.searched_by(&lookup.columns));
+        let lock = if free { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" };
+        let query = |condition: String, bound| Bound {
+            sql: format!("{start} WHERE {condition} {NO_LIMIT} {lock}"),
+            ..bound
+        };
+        let range = |run: &Vec<&Vec<Value>>| {
+            let (at, mut bound) = (lookup.columns[0], Bound::default());
+            let [low, high] = [run[0], run[run.len() - 1]].map(|value| bound.add(self, at, &value[0]));
+            query(format!("t.{} BETWEEN {low} AND {high}", self.column(at)), bound)
+        };
+        let list = |values: &[&Vec<Value>]| {
+            let length =
+                LIST_LENGTHS.into_iter().find(|&length| length >= values.len()).unwrap_or(values.len());
+            let filled: Vec<_> = values.iter().cycle().take(length).map(|&value| value.clone()).collect();
+            let mut bound = Bound::default();
+            query(self.condition("t", lookup, &filled, |at, value| bound.add(self, at, value)), bound)
+        };
         // An index that holds every column may be scanned in spite of the hint.
         let indexed = self.best_index(&lookup.columns).and_then(Index::columns).unwrap_or_default();
         let is_covered = |at| indexed.contains(&at) || self.table.identity.columns.contains(&at);
         let singly = values.len() <= FEW_VALUES && (0..self.table.columns.len()).all(is_covered);
-        let lock = if free { " FOR UPDATE SKIP LOCKED" } else { " FOR UPDATE" };
-        values.chunks(if singly { 1 } else { LIST_LENGTHS[4] }).map(move |values| {
-            let length =
-                LIST_LENGTHS.into_iter().find(|&length| length >= values.len()).unwrap_or(values.len());
-            let filled: Vec<_> = values.iter().cycle().take(length).cloned().collect();
-            let mut bound = Bound::default();
-            let condition = self.condition("t", lookup, &filled, |at, value| bound.add(self, at, value));
-            Bound { sql: format!("{start} WHERE {condition} {NO_LIMIT}{lock}"), ..bound }
-        })
+        let Runs { runs, rest } = self.runs(&lookup.columns, values.iter().collect(), |value| value.first());
+        runs.iter()
+            .map(range)
+            .chain(rest.chunks(if singly { 1 } else { LIST_LENGTHS[4] }).map(list))
+            .collect()
     }
 
     /// Queries that lock nothing, for images with only the identity of the rows that have one of `values`.

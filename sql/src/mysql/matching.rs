@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{
     Amended, Layout, Lookup,
-    expression::{Depends, aggregates, depends, discard, lock_subqueries},
+    expression::{Depends, aggregates, depends, discard, lock_subqueries, sets_session, uses_session},
     lookup::NO_LIMIT,
     search::{Search, Verb},
 };
@@ -197,8 +197,15 @@ impl Matching {
             condition.max(depends(tokens, search.from.clone())).max(depends(tokens, search.with.clone()));
         if self.verb == Verb::Lock {
             // It runs first, and what it has locked still matches afterwards.
-            let steady = whole == Depends::OnRow && !search.is_limited(tokens);
+            let counts = tokens.find(search.list.clone(), &["SQL_CALC_FOUND_ROWS"]).is_some();
+            let steady = whole == Depends::OnRow && !search.is_limited(tokens) && !counts;
             return if steady { Aim::Steady } else { Aim::Loose };
+        }
+        // Each row's assignments would see what the condition left after the last row.
+        if sets_session(tokens, search.filter.start..search.tail.end)
+            && uses_session(tokens, search.set.clone())
+        {
+            return Aim::Blind;
         }
         if self.joined {
             // A join's condition stays live when it is pinned, so chance would get two throws.

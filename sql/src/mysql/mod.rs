@@ -16,6 +16,7 @@ mod layout;
 mod lookup;
 mod matching;
 mod restore;
+mod runs;
 mod search;
 mod session;
 

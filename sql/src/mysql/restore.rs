@@ -7,6 +7,7 @@ use super::{
     difference::identity,
     encoding::{Encoding, NO_LABEL},
     lookup::FEW_VALUES,
+    runs::Runs,
 };
 use crate::rows::{Change, Image, Role, Value};
 
@@ -88,19 +89,35 @@ impl Layout {
         };
         let mut groups = HashMap::<_, Vec<_>>::default();
         rows.iter().for_each(|&row| groups.entry(columns(row)).or_default().push(row));
-        let mut writes = Vec::new();
-        for (columns, rows) in groups.iter().filter(|(columns, _)| !columns.is_empty()) {
-            writes.extend(
-                self.batches(rows, columns, ROWS_PER_UPDATE)
-                    .into_iter()
-                    .map(|rows| self.update(rows, columns)),
-            );
+        let (mut writes, identity) = (Vec::new(), &self.table.identity.columns);
+        for (columns, rows) in groups.into_iter().filter(|(columns, _)| !columns.is_empty()) {
+            // ELT gives text, which these would not take back exactly.
+            let is_exact =
+                |&at: &usize| !matches!(self.encoding(at), Encoding::Bits(_) | Encoding::Float { .. });
+            let key = if columns.iter().all(is_exact) { &identity[..] } else { &[] };
+            let Runs { runs, rest } = self.runs(key, rows, |row| Some(&row.before.as_ref()?[identity[0]]));
+            for rows in runs.iter().flat_map(|run| self.batches(run, &columns, ROWS_PER_STATEMENT)) {
+                writes.push(self.update_run(rows, &columns));
+            }
+            for rows in self.batches(&rest, &columns, ROWS_PER_UPDATE) {
+                writes.push(self.update_listed(rows, &columns));
+            }
         }
         writes
     }
 
-    fn update<'a>(&self, rows: &[&'a Change], columns: &[usize]) -> Write<'a> {
-        let mut write = Write { rows: rows.to_vec(), ..Write::default() };
+    /// Updates rows whose keys are consecutive.
+    fn update_run<'a>(&self, rows: &[&'a Change], columns: &[usize]) -> Write<'a> {
+        let at = self.table.identity.columns[0];
+        let bound =
+            |row: &Change| row.before.as_ref().map(|now| self.literal(at, &now[at])).unwrap_or_default();
+        let (key, low, high) =
+            (format!("t.{}", self.column(at)), bound(rows[0]), bound(rows[rows.len() - 1]));
+        let choose = |values: &[String]| format!("ELT({key} - ({low}) + 1, {})", values.join(","));
+        self.update(rows, columns, &format!("{key} BETWEEN {low} AND {high}"), choose)
+    }
+
+    fn update_listed<'a>(&self, rows: &[&'a Change], columns: &[usize]) -> Write<'a> {
         let (subject, tests): (_, Vec<_>) = match self.table.identity.columns[..] {
             [at] if matches!(self.encoding(at), Encoding::Integer { .. }) => {
                 let keys = rows.iter().flat_map(|row| &row.before).map(|now| self.literal(at, &now[at]));
@@ -108,6 +125,23 @@ impl Layout {
             }
             _ => (String::new(), rows.chunks(1).map(|row| self.current("t", row)).collect()),
         };
+        let choose = |values: &[String]| {
+            let arms: String =
+                tests.iter().zip(values).map(|(test, value)| format!(" WHEN {test} THEN {value}")).collect();
+            format!("CASE {subject}{arms} END")
+        };
+        self.update(rows, columns, &self.current("t", rows), choose)
+    }
+
+    /// `choose` gives an expression that picks each row's own out of one value for each of `rows`.
+    fn update<'a>(
+        &self,
+        rows: &[&'a Change],
+        columns: &[usize],
+        condition: &str,
+        choose: impl Fn(&[String]) -> String,
+    ) -> Write<'a> {
+        let mut write = Write { rows: rows.to_vec(), ..Write::default() };
         let mut assignments = Vec::new();
         for &at in columns {
             let values: Vec<_> = rows
@@ -118,20 +152,12 @@ impl Layout {
             let value = if values.iter().all(|value| *value == values[0]) {
                 values[0].clone()
             } else {
-                let arms: String = tests
-                    .iter()
-                    .zip(&values)
-                    .map(|(test, value)| format!(" WHEN {test} THEN {value}"))
-                    .collect();
-                format!("CASE {subject}{arms} END")
+                choose(&values)
             };
             assignments.push(format!("t.{} = {value}", self.column(at)));
         }
         let table = self.searched_by(&self.table.identity.columns);
-        Write {
-            sql: format!("UPDATE {table} SET {} WHERE {}", assignments.join(", "), self.current("t", rows)),
-            ..write
-        }
+        Write { sql: format!("UPDATE {table} SET {} WHERE {condition}", assignments.join(", ")), ..write }
     }
 
     /// Cuts `rows` into statements. A row goes alone if it has a value that is not a plain literal, since
