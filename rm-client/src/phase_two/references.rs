@@ -29,14 +29,29 @@ fn value(image: &Image, columns: &[usize]) -> Option<Vec<Value>> {
 }
 
 impl References {
-    /// Looks at what `restoration` does to keys. `pending` are its step and the older ones.
+    /// Looks at what `step` does to keys, and returns whether its deletions must wait for an `older` step.
+    /// A deferred key lets a child be written before its parent, whose removal would cascade to it.
     pub async fn before_restoring<DB: Dialect>(
         &mut self,
         session: &mut Session<'_, DB>,
+        step: &[Restoration],
+        older: &[Vec<TableUndo<'_>>],
+    ) -> Fallible<bool> {
+        let mut must_wait = false;
+        for restoration in step {
+            must_wait |= self.look_at(session, restoration, step, older).await?;
+        }
+        Ok(must_wait)
+    }
+
+    async fn look_at<DB: Dialect>(
+        &mut self,
+        session: &mut Session<'_, DB>,
         Restoration { table, rows, .. }: &Restoration,
-        pending: &[Vec<TableUndo<'_>>],
-    ) -> Fallible<()> {
-        let mut seen = HashSet::default();
+        step: &[Restoration],
+        older: &[Vec<TableUndo<'_>>],
+    ) -> Fallible<bool> {
+        let (mut seen, mut must_wait) = (HashSet::default(), false);
         for referrer in
             table.referrers.iter().filter(|referrer| seen.insert((&referrer.table, &referrer.key)))
         {
@@ -58,8 +73,16 @@ impl References {
                 if !DB::UNDO_CHECKS_PARENTS {
                     self.suspects.entry((child.name.clone(), index)).or_default().vanished.extend(values);
                 } else if !values.is_empty() {
-                    let found = DB::fetch(session, &child, &fk.columns, &values).await?;
-                    let undos = pending
+                    let mut found = DB::fetch(session, &child, &fk.columns, &values).await?;
+                    let in_step =
+                        step.iter().filter(|other| !found.is_empty() && other.table.name == child.name);
+                    let leaving: HashSet<_> = (in_step.flat_map(|other| &other.rows))
+                        .filter(|row| row.alters(&fk.columns))
+                        .filter_map(|row| Some(pick(row.before.as_ref()?, &child.identity.columns)))
+                        .collect();
+                    found.retain(|image| !leaving.contains(&pick(image, &child.identity.columns)));
+                    must_wait |= !found.is_empty();
+                    let undos = older
                         .iter()
                         .flatten()
                         .filter(|undo| !found.is_empty() && undo.table().name == child.name);
@@ -75,7 +98,7 @@ impl References {
             let values = altered.filter_map(|row| value(row.after.as_ref()?, &fk.columns));
             self.suspects.entry((table.name.clone(), index)).or_default().restored.extend(values);
         }
-        Ok(())
+        Ok(must_wait)
     }
 
     /// After the last step: makes sure that no row is left without its parent.

@@ -1,6 +1,6 @@
 //! Undoes one branch in one local transaction, or nothing of it.
 
-use std::sync::Arc;
+use std::{mem, sync::Arc};
 
 use sqlx_core::transaction::TransactionManager;
 use tutti_proto::v1::{Action, Verdict};
@@ -74,16 +74,25 @@ async fn undo<DB: Dialect>(session: &mut Session<'_, DB>, record: &UndoRecord) -
         steps.push(tables);
     }
     let mut references = References::default();
+    let mut postponed = Vec::new();
     for newest in (0..steps.len()).rev() {
-        let mut restorations = Vec::new();
+        let mut restorations: Vec<Restoration> = mem::take(&mut postponed);
+        let waiting = restorations.len();
         for undo in &steps[newest] {
             let table = undo.table();
-            let restoration =
+            let mut restoration =
                 undo.plan(&DB::fetch(session, table, &table.identity.columns, &undo.keys()).await?)?;
             check_allowed(&restoration)?;
-            references.before_restoring(session, &restoration, &steps[..=newest]).await?;
-            restorations.extend(Some(restoration).filter(|restoration| !restoration.rows.is_empty()));
+            let is_same_table = |other: &Restoration| other.table.name == table.name;
+            if let Some(at) = restorations[..waiting].iter().position(is_same_table) {
+                restoration.rows.splice(..0, mem::take(&mut restorations[at].rows));
+            }
+            restorations.push(restoration);
         }
+        if references.before_restoring(session, &restorations, &steps[..newest]).await? {
+            postponed.extend(restorations.iter_mut().map(take_deletions));
+        }
+        restorations.retain(|restoration| !restoration.rows.is_empty());
         if !restorations.is_empty() {
             DB::restore(session, &restorations).await?;
         }
@@ -95,6 +104,11 @@ async fn undo<DB: Dialect>(session: &mut Session<'_, DB>, record: &UndoRecord) -
         }
     }
     references.check(session).await
+}
+
+fn take_deletions(restoration: &mut Restoration) -> Restoration {
+    let rows = restoration.rows.extract_if(.., |row| row.after.is_none()).collect();
+    Restoration { table: restoration.table.clone(), insert_columns: restoration.insert_columns.clone(), rows }
 }
 
 /// A trigger that was added after the write would make the undo do more than undo.
