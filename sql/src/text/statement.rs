@@ -51,7 +51,7 @@ const SESSION: &[&str] = &["SET", "RESET ALL", "SHOW", "PRAGMA"];
 impl Statement {
     /// Reads every statement of `text`, and refuses them all if one is of a kind that cannot be undone.
     pub fn read_all(text: &str, syntax: Syntax) -> Result<Vec<Self>, Refusal> {
-        let whole = Tokens::read(text, syntax)?;
+        let whole = open_live_comments(Tokens::read(text, syntax)?)?;
         let spans = whole.split(whole.all(), ";");
         if spans == [whole.all()] {
             return Ok(vec![Self::new(whole)?]);
@@ -86,6 +86,31 @@ impl Statement {
         check_live_comments(&tokens)?;
         Ok(Self { kind: classify(&tokens, tokens.all())?, tokens })
     }
+}
+
+/// Takes the marks off each `/*! … */` that every supported server runs.
+fn open_live_comments(tokens: Tokens) -> Result<Tokens, Refusal> {
+    let code = |at: usize| {
+        let inner = tokens.token(at).strip_prefix("/*!")?.strip_suffix("*/")?;
+        let code = inner.trim_start_matches(|c: char| c.is_ascii_digit());
+        // MariaDB skips what is marked for MySQL 5.7 or later.
+        let version = &inner[..inner.len() - code.len()];
+        let always_runs = version.is_empty() || (version.len() == 5 && version < "50700");
+        // Otherwise the server may find the comment's end elsewhere.
+        let stands_alone = !["#", "--", "/*", ";"].iter().any(|mark| code.contains(mark))
+            && Tokens::read(code, tokens.syntax()).is_ok();
+        (always_runs && stands_alone).then(|| (at, format!(" {code} ")))
+    };
+    let comments = tokens.all().filter(|&at| tokens.kind(at) == Some(TokenKind::LiveComment));
+    let opened: Vec<_> = comments.filter_map(code).collect();
+    if opened.is_empty() {
+        return Ok(tokens);
+    }
+    let mut splice = Splice::new(&tokens);
+    for (at, code) in opened {
+        splice.replace(at..at + 1, code);
+    }
+    Tokens::read(&splice.render(tokens.all()), tokens.syntax())
 }
 
 /// Only words that hint at how to run a query may hide in a comment that some servers run and some skip.
