@@ -1,7 +1,8 @@
 //! What a test that is generic over the database needs from sqlx, without a page of trait bounds.
 
 use sqlx::{
-    AssertSqlSafe, Database, IntoArguments, MySql, Postgres, Row, Sqlite, TypeInfo, ValueRef, query::Query,
+    AssertSqlSafe, Column, Database, IntoArguments, MySql, Postgres, Row, Sqlite, TypeInfo, ValueRef,
+    postgres::PgValueFormat, query::Query,
 };
 use tutti_rm::AtDatabase;
 
@@ -35,8 +36,8 @@ pub trait Values: Database<Arguments: IntoArguments<Self>> {
     /// A column's raw bytes, or `None` for NULL.
     fn cell(row: &Self::Row, column: usize) -> sqlx::Result<Cell>;
 
-    /// The type of one value, which on SQLite need not be its column's.
-    fn value_type(row: &Self::Row, column: usize) -> String;
+    /// The name of a column's type.
+    fn type_name(row: &Self::Row, column: usize) -> String;
 
     /// A BIGINT column.
     fn int(row: &Self::Row, column: usize) -> i64;
@@ -46,7 +47,7 @@ pub trait Values: Database<Arguments: IntoArguments<Self>> {
 }
 
 macro_rules! driver {
-    ($db:ty, $placeholders:expr, $cell:expr, $insert_id:expr) => {
+    ($db:ty, $placeholders:expr, $cell:expr, $type_name:expr, $insert_id:expr) => {
         impl Values for $db {
             fn query(sql: &str, args: &[Arg]) -> Query<'static, Self, Self::Arguments> {
                 args.iter().fold(sqlx::query(AssertSqlSafe($placeholders(sql))), |query, arg| match *arg {
@@ -68,8 +69,8 @@ macro_rules! driver {
                 $cell(row, column)
             }
 
-            fn value_type(row: &Self::Row, column: usize) -> String {
-                row.try_get_raw(column).unwrap().type_info().name().into()
+            fn type_name(row: &Self::Row, column: usize) -> String {
+                $type_name(row, column)
             }
 
             fn int(row: &Self::Row, column: usize) -> i64 {
@@ -83,11 +84,15 @@ macro_rules! driver {
     };
 }
 
-driver!(Postgres, numbered, postgres_cell, |_| None);
-driver!(MySql, str::to_owned, Row::try_get_unchecked::<Cell, usize>, |result: &Self::QueryResult| {
-    Some(result.last_insert_id().into())
-});
-driver!(Sqlite, str::to_owned, sqlite_cell, |result: &Self::QueryResult| Some(
+driver!(Postgres, numbered, postgres_cell, postgres_type, |_| None);
+driver!(
+    MySql,
+    str::to_owned,
+    Row::try_get_unchecked::<Cell, usize>,
+    declared_type,
+    |result: &Self::QueryResult| { Some(result.last_insert_id().into()) }
+);
+driver!(Sqlite, str::to_owned, sqlite_cell, sqlite_type, |result: &Self::QueryResult| Some(
     result.last_insert_rowid().into()
 ));
 
@@ -121,6 +126,23 @@ pub(crate) async fn fetch(url: &str, sql: &str) -> sqlx::Result<Vec<Vec<Cell>>> 
     } else {
         fetch_with!(MySql)
     }
+}
+
+fn declared_type(row: &impl Row, column: usize) -> String {
+    row.columns()[column].type_info().name().into()
+}
+
+/// For unprepared SQL, sqlx names a type that it was not born with only if the connection has met it before.
+/// Its own types are in capitals.
+fn postgres_type(row: &<Postgres as Database>::Row, column: usize) -> String {
+    let name = declared_type(row, column);
+    let is_unprepared = row.try_get_raw(column).unwrap().format() == PgValueFormat::Text;
+    if is_unprepared && name != name.to_uppercase() { "?".into() } else { name }
+}
+
+/// Each value has a type of its own.
+fn sqlite_type(row: &<Sqlite as Database>::Row, column: usize) -> String {
+    format!("{} {}", declared_type(row, column), row.try_get_raw(column).unwrap().type_info().name())
 }
 
 fn postgres_cell(row: &<Postgres as Database>::Row, column: usize) -> sqlx::Result<Cell> {

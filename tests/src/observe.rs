@@ -3,7 +3,7 @@
 use std::fmt;
 
 use futures_util::StreamExt;
-use sqlx::{Column, Either, Execute, Executor, Row, TypeInfo};
+use sqlx::{Column, Either, Execute, Executor, Row};
 
 use crate::Values;
 
@@ -57,10 +57,10 @@ pub async fn observe<'e, 'q: 'e, DB: Values>(
 fn spell<DB: Values>(row: &DB::Row) -> String {
     let spell_column = |(at, column): (usize, &DB::Column)| {
         let value = match DB::cell(row, at).unwrap() {
-            Some(bytes) => format!("{} '{}'", DB::value_type(row, at), bytes.escape_ascii()),
+            Some(bytes) => format!("'{}'", bytes.escape_ascii()),
             None => "NULL".into(),
         };
-        format!("{:?} {} = {value}", column.name(), column.type_info().name())
+        format!("{:?} {} = {value}", column.name(), DB::type_name(row, at))
     };
     row.columns().iter().enumerate().map(spell_column).collect::<Vec<_>>().join(", ")
 }

@@ -1,5 +1,7 @@
 //! Whole-system tests: a real coordinator, real databases, real sockets. `tests/run` runs them all.
 
+mod cases;
+mod differential;
 mod engine;
 mod rig;
 mod shop;
@@ -14,3 +16,5 @@ mod postgres_statements;
 mod mysql;
 mod mysql_statements;
 mod mysql_guards;
+mod size;
+mod tpcc;
