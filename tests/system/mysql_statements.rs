@@ -18,6 +18,7 @@ on_databases!(
     locking_reads,
     cascades,
     triggers_that_only_assign,
+    triggers_that_reject_or_alter_values,
     servers_own_syntax,
     errors_are_the_servers_own,
 );
@@ -93,6 +94,7 @@ async fn upserts(kind: Kind) {
         "INSERT INTO t (sku) VALUES ('b') ON DUPLICATE KEY UPDATE id = id + 100",
         "INSERT INTO u SELECT id, 'x', n FROM t ON DUPLICATE KEY UPDATE u.n = u.n + t.n",
         "INSERT INTO u (a, n) SELECT n % 2, n FROM t ON DUPLICATE KEY UPDATE u.n = VALUES(n)",
+        "INSERT INTO u VALUES (1, 'Y', 5), (7, 'e', 1), (7, 'E', 2) ON DUPLICATE KEY UPDATE b = VALUES(b), n = VALUES(n)",
         "DELETE FROM u WHERE a = 9",
         "INSERT INTO u VALUES (9, 'x', 4) ON DUPLICATE KEY UPDATE n = 0",
         "INSERT IGNORE INTO t VALUES (1, 'q', 1), (200, 'r', 1) ON DUPLICATE KEY UPDATE sku = 'b'",
@@ -207,6 +209,10 @@ async fn locking_reads(kind: Kind) {
         "(SELECT id FROM t WHERE id IN (SELECT a FROM u) ORDER BY id FOR UPDATE)",
         "WITH w AS (SELECT ? AS a) SELECT id FROM t JOIN w ON w.a = id FOR UPDATE <- 2",
         "SELECT 1 FOR UPDATE",
+        "SELECT n INTO @a FROM t WHERE id = ? FOR UPDATE <- 2",
+        "SELECT n, sku FROM t ORDER BY n DESC LIMIT 1 INTO @b, @c FOR UPDATE",
+        "SELECT MAX(n) FROM t FOR UPDATE INTO @d",
+        "SELECT CONCAT_WS(',', @a, @b, @c, @d)",
         "SELECT SQL_CALC_FOUND_ROWS a FROM u GROUP BY a ORDER BY a LIMIT 1 FOR UPDATE",
         "SELECT FOUND_ROWS()",
     ];
@@ -256,6 +262,26 @@ async fn triggers_that_only_assign(kind: Kind) {
     let before = rig.db.snapshot_without(&["t.hidden"]).await;
     assert_eq!(rig.undo_after("UPDATE t SET n = 0", "DO 0").await, tutti_tm::Progress::Done);
     before.assert_same(&rig.db.snapshot_without(&["t.hidden"]).await);
+}
+
+async fn triggers_that_reject_or_alter_values(kind: Kind) {
+    let setup = "CREATE TABLE t (id INT PRIMARY KEY, step INT, code VARCHAR(9), cents INT, at TIMESTAMP(6) NULL);
+        INSERT INTO t VALUES (1, 1, 'low', 10, '2020-01-01'), (2, 1, 'UP', 20, '2020-01-02'), (3, 1, 'UP', 30, NULL);
+        CREATE TRIGGER fee BEFORE INSERT ON t FOR EACH ROW SET NEW.cents = NEW.cents + 5;
+        CREATE TRIGGER rules BEFORE UPDATE ON t FOR EACH ROW BEGIN
+          IF NEW.step < OLD.step THEN SIGNAL SQLSTATE '45000'; END IF; SET NEW.code = UPPER(NEW.code); END";
+    let statements = [
+        "SET time_zone = '+03:00', sql_mode = ''",
+        "UPDATE t SET code = CONCAT('new', id), at = '2021-01-01' WHERE id > 1",
+        "INSERT INTO t VALUES (4, 1, 'A', 1, NULL)",
+        "DELETE FROM t WHERE id > 1",
+        "SELECT @@time_zone, @@sql_mode, @@foreign_key_checks",
+    ];
+    exact(kind, setup, &statements).await;
+    let rig = Rig::new(kind, setup).await;
+    rig.refuses("UPDATE t SET step = 2 WHERE id = 2", "trigger rules on table t would keep an undo").await;
+    rig.refuses("UPDATE t SET cents = 0 WHERE id = 1", "trigger rules").await;
+    rig.refuses("DELETE FROM t WHERE id = 1", "on table t would keep an undo").await;
 }
 
 async fn servers_own_syntax(kind: Kind) {

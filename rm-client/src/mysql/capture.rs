@@ -4,7 +4,7 @@ use foldhash::HashSet;
 use sqlx::{Arguments, AssertSqlSafe, MySql};
 use tutti_sql::{
     Refusal,
-    mysql::{Amended, Layout, MAX_SCANNED_ROWS, Settings, difference, identity},
+    mysql::{Amended, Layout, MAX_SCANNED_ROWS, Settings, difference, identity, place},
     rows::{Change, Changes, Event, Image, Value},
 };
 
@@ -12,6 +12,7 @@ use super::{
     catalog::Reliance,
     guard::Check,
     plan::{Plan, Target, Work, own_error},
+    restore::rehearse,
     rows::committed,
     wire::{FEW_VARIABLES, ask, number, raw, read, set_variables},
 };
@@ -96,7 +97,7 @@ impl<'a> Capture<'a, '_> {
                 Work::Insertion(plan) => self.insertion(plan).await?,
             };
             match attempt {
-                Attempt::Done(captured) => return self.accept(captured),
+                Attempt::Done(captured) => return self.accept(captured).await,
                 Attempt::Again(care) if self.rewind().await? => self.care = care,
                 Attempt::Again(_) => break,
             }
@@ -107,10 +108,13 @@ impl<'a> Capture<'a, '_> {
             .into())
     }
 
-    fn accept(&self, captured: Captured<MySql>) -> Fallible<Captured<MySql>> {
-        for Changes { table, rows } in &captured.changes {
-            let known = self.session.catalog.get(&table.name).ok_or(Failure::Stale)?;
-            rows.iter().try_for_each(|row| known.layout.check(row))?;
+    async fn accept(&mut self, captured: Captured<MySql>) -> Fallible<Captured<MySql>> {
+        for changes in &captured.changes {
+            let known = self.session.catalog.get(&changes.table.name).ok_or(Failure::Stale)?;
+            changes.rows.iter().try_for_each(|row| known.layout.check(row))?;
+            if changes.table.has_triggers {
+                Box::pin(rehearse(self.session, &known, changes)).await?;
+            }
         }
         Ok(captured)
     }
@@ -178,7 +182,7 @@ impl<'a> Capture<'a, '_> {
 
     /// Text that is planned once, with the user's arguments.
     pub fn planned(&self, sql: &str) -> Query<MySql> {
-        self.query.rewritten(AssertSqlSafe(sql))
+        self.query.rewritten(AssertSqlSafe([sql, &self.plan.tag].concat()))
     }
 
     /// Readies the user's statement as it has been amended.
@@ -209,6 +213,7 @@ impl<'a> Capture<'a, '_> {
 
     /// Runs the write. One that is not `sure` to be captured can be taken back.
     pub async fn write(&mut self, query: Query<MySql>, sure: bool) -> sqlx::Result<Vec<Output<MySql>>> {
+        let sure = sure && !self.plan.targets.iter().any(|target| target.known.layout.table.has_triggers);
         if !sure && !self.session.autocommit && !self.has_savepoint {
             ask(self.session.conn, "SAVEPOINT tutti_statement").await?;
             self.has_savepoint = true;
@@ -258,11 +263,11 @@ impl<'a> Capture<'a, '_> {
                 continue;
             }
             let after = read(self.session.conn, raw(layout.select_all()), layout.width()).await?;
-            let old: HashSet<_> = before.iter().map(|image| identity(table, image)).collect();
-            let new: Vec<_> =
-                after.iter().map(|image| identity(table, image)).filter(|key| !old.contains(key)).collect();
+            let old: HashSet<_> = before.iter().map(|image| place(table, image)).collect();
+            let new = after.iter().filter(|image| !old.contains(&place(table, image)));
+            let new: Vec<_> = new.map(|image| identity(table, image)).collect();
             let committed = committed(self.session.server, layout, &new).await?;
-            if self.raced(committed) {
+            if self.raced(committed.iter().map(|image| place(table, image))) {
                 return Ok(Attempt::Again(self.care));
             }
             let rows = difference(table, before, after, matches!(effect, Some(Effect::Update(_))));

@@ -5,14 +5,15 @@ use sqlx::MySql;
 use tutti_sql::{
     mysql::{
         Expected, Finder, Forecast, Insertion, Lookup, OnConflict, Settings, dedup, difference, identity,
+        place,
     },
-    rows::{Change, Changes, Image, Value},
+    rows::{Change, Changes, Image, Table, Value},
 };
 
 use super::{
     capture::{Attempt, Capture, Care},
     catalog::Known,
-    rows::{committed, identities, search},
+    rows::{committed, images, search},
     wire::{affected, ask, read, text, values},
 };
 use crate::dialect::{Captured, Fallible, Output, Query};
@@ -97,8 +98,8 @@ impl<'a> Capture<'a, '_> {
             // Rows that this transaction has deleted would look like a race, and a second run would draw other ids.
             let given = expected.values(&Lookup::by(&table.identity.columns));
             let visible = committed(self.session.server, layout, &given).await?;
-            self.known().fetch_rows(self.session, &visible, None).await?;
-            self.raced(visible);
+            self.lock(&visible).await?;
+            self.raced(visible.iter().map(|image| place(table, image)));
         }
         let before = if is_plain { Vec::new() } else { self.conflicts(plan, forecast, &expected).await? };
         let cascade = self.follow(settings, std::slice::from_ref(&before)).await?;
@@ -117,33 +118,29 @@ impl<'a> Capture<'a, '_> {
         }
         let output = self.write(query, false).await?;
 
-        let old: HashSet<_> = before.iter().map(|image| identity(table, image)).collect();
+        let place = |image: &Image| place(table, image);
+        let old: HashSet<_> = before.iter().map(place).collect();
         let mut after = self.by_keys(forecast, &expected).await?;
-        let mut keyed: HashSet<_> = after.iter().map(|image| identity(table, image)).collect();
-        let missing: Vec<_> = old.difference(&keyed).cloned().collect();
-        after.extend(self.known().fetch_rows(self.session, &missing, None).await?);
-        keyed.extend(missing);
+        let mut keyed: HashSet<_> = after.iter().map(place).collect();
+        let missing: Vec<_> = before.iter().filter(|image| keyed.insert(place(image))).cloned().collect();
+        after.extend(self.lock(&missing).await?);
         if let Some((at, floor)) = &floor {
-            let mut above =
-                identities(layout, &self.session.server.peek(&layout.select_above(*at, floor)).await?)?;
-            above.retain(|key| !keyed.contains(key));
+            let above = images(layout, &self.session.server.peek(&layout.select_above(*at, floor)).await?)?;
+            let above = identities(table, above.iter().filter(|image| !keyed.contains(&place(image))));
             after.extend(
                 search(self.session, layout, &Lookup::by(&table.identity.columns), &above, true).await?,
             );
         }
-        let new: Vec<_> =
-            after.iter().map(|image| identity(table, image)).filter(|key| !old.contains(key)).collect();
+        let new = identities(table, after.iter().filter(|image| !old.contains(&place(image))));
         // The count cannot tell a new row from one that was written over with its own values.
         if overwrites || new.len() != affected(&output) {
-            let (theirs, passing): (Vec<_>, Vec<_>) = committed(self.session.server, layout, &new)
-                .await?
-                .into_iter()
-                .partition(|key| keyed.contains(key));
+            let committed = committed(self.session.server, layout, &new).await?;
+            let (theirs, passing): (HashSet<_>, _) =
+                committed.iter().map(place).partition(|key| keyed.contains(key));
             if self.raced(theirs) {
                 return Ok(Attempt::Again(Care::Locking));
             }
-            let passing: HashSet<Vec<Value>> = passing.into_iter().collect();
-            after.retain(|image| !passing.contains(&identity(table, image)));
+            after.retain(|image| !passing.contains(&place(image)));
         }
 
         let is_found = !forecast.may_drift
@@ -177,9 +174,14 @@ impl<'a> Capture<'a, '_> {
         }
         let mut seen = Vec::new();
         for queries in queries.chunks(forecast.keys.len().max(1)) {
-            seen.extend(identities(&plan.layout, &self.session.server.peek(&queries.join(";")).await?)?);
+            seen.extend(images(&plan.layout, &self.session.server.peek(&queries.join(";")).await?)?);
         }
-        self.known().fetch_rows(self.session, &seen, None).await
+        self.lock(&seen).await
+    }
+
+    /// Locks and reads the latest version of each of `rows`.
+    async fn lock(&mut self, rows: &[Image]) -> Fallible<Vec<Image>> {
+        self.known().fetch_rows(self.session, &identities(&self.known().layout.table, rows), None).await
     }
 
     async fn by_keys(&mut self, forecast: &Forecast, expected: &Expected<'_>) -> Fallible<Vec<Image>> {
@@ -230,4 +232,8 @@ fn inserted(plan: &Insertion, output: Vec<Output<MySql>>, images: Vec<Image>) ->
     }
     let rows = images.into_iter().map(|image| Change { before: None, after: Some(image) }).collect();
     Attempt::Done(Captured { output, changes: vec![Changes { table: plan.layout.table.clone(), rows }] })
+}
+
+fn identities<'i>(table: &Table, images: impl IntoIterator<Item = &'i Image>) -> Vec<Vec<Value>> {
+    images.into_iter().map(|image| identity(table, image)).collect()
 }

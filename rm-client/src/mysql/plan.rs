@@ -5,7 +5,7 @@ use std::sync::Arc;
 use sqlx::{AssertSqlSafe, MySql, SqlSafeStr};
 use tutti_sql::{
     Refusal,
-    mysql::{Insert, Insertion, Matching, OnConflict, Search, Verb, check_functions, check_set},
+    mysql::{Insert, Insertion, Layout, Matching, OnConflict, Search, Verb, check_functions, check_set},
     rows::Event,
     text::{Kind, Name, Statement, Tokens},
 };
@@ -26,6 +26,9 @@ const CANNOT_PREPARE: u16 = 1295;
 pub struct Plan {
     pub(super) tokens: Tokens,
     pub(super) arguments: usize,
+    /// A comment for the texts made from it. MySQL remembers the types of a statement's arguments, so
+    /// statements that the user keeps apart must stay apart.
+    pub(super) tag: String,
     /// What it uses that could be redefined to write.
     pub(super) probes: Vec<Probe>,
     pub(super) targets: Vec<Target>,
@@ -112,7 +115,8 @@ async fn make(
         return Ok(None);
     }
     let arguments = tokens.parameters(tokens.all()).count();
-    Ok(Some(Plan { tokens: tokens.clone(), arguments, probes, targets, reliance, work }))
+    let tag = format!(" /* {} */", Layout::fingerprint(tokens.source()));
+    Ok(Some(Plan { tokens: tokens.clone(), arguments, tag, probes, targets, reliance, work }))
 }
 
 async fn existing(session: &Session<'_, MySql>, name: &Name) -> Fallible<Arc<Known>> {

@@ -2,7 +2,7 @@
 
 use sqlx::{MySql, mysql::MySqlRow};
 use tutti_sql::{
-    mysql::{Layout, Lookup, dedup, identity},
+    mysql::{Layout, Lookup, dedup},
     rows::{Image, Value},
 };
 
@@ -63,20 +63,19 @@ pub(super) async fn search(
     Ok(images)
 }
 
-/// Those of the identities `keys` that have a committed row.
+/// The committed rows that have one of the identities `keys`. Their images hold only the identity.
 pub(super) async fn committed(
     server: &Server,
     layout: &Layout,
     keys: &[Vec<Value>],
-) -> sqlx::Result<Vec<Vec<Value>>> {
+) -> sqlx::Result<Vec<Image>> {
     let mut found = Vec::new();
     for sql in layout.select_identities(&Lookup::by(&layout.table.identity.columns), keys) {
-        found.extend(identities(layout, &server.observe(&sql).await?)?);
+        found.extend(images(layout, &server.observe(&sql).await?)?);
     }
     Ok(found)
 }
 
-/// The identities in the images of `results`.
-pub(super) fn identities(layout: &Layout, results: &[Vec<MySqlRow>]) -> sqlx::Result<Vec<Vec<Value>>> {
-    results.iter().flatten().map(|row| Ok(identity(&layout.table, &values(row, layout.width())?))).collect()
+pub(super) fn images(layout: &Layout, results: &[Vec<MySqlRow>]) -> sqlx::Result<Vec<Image>> {
+    results.iter().flatten().map(|row| values(row, layout.width())).collect()
 }

@@ -9,6 +9,11 @@ pub fn identity(table: &Table, image: &Image) -> Vec<Value> {
     pick(image, &table.identity.columns)
 }
 
+/// The same for every spelling of the identity that the server finds equal.
+pub fn place(table: &Table, image: &Image) -> Vec<Value> {
+    pick(image, &table.identity.parts)
+}
+
 /// Keeps the first image of each row.
 pub fn dedup(table: &Table, images: &mut Vec<Image>) {
     if images.len() > 1 {

@@ -203,6 +203,26 @@ impl Layout {
         Ok(())
     }
 
+    /// The name of a trigger that may reject or alter what is written in an `event`, other than by stamping it.
+    pub fn censor(&self, event: Event) -> Option<&str> {
+        let censors = |trigger: &&Trigger| {
+            let is_stamp =
+                |name: &String| trigger.routine.stamps.iter().any(|stamp| stamp.eq_ignore_ascii_case(name));
+            let signals = |body: &Tokens| body.all().any(|at| body.is_any(at, &["SIGNAL", "RESIGNAL"]));
+            trigger.events.contains(&event)
+                && (trigger.assigned().any(|name| !is_stamp(&name))
+                    || trigger.body.as_ref().is_some_and(signals))
+        };
+        self.triggers.iter().find(censors).map(|trigger| trigger.name.as_str())
+    }
+
+    /// Whether a trigger may alter a row that is inserted.
+    pub fn alters_inserts(&self) -> bool {
+        self.triggers
+            .iter()
+            .any(|trigger| trigger.events.contains(&Event::Insert) && trigger.assigned().next().is_some())
+    }
+
     /// Refuses a change that an undo could not take back exactly.
     pub fn check(&self, change: &Change) -> Result<(), Refusal> {
         for at in self.table.stored_columns().filter(|&at| self.is_long(at)) {

@@ -22,7 +22,7 @@ mod session;
 
 pub use binding::{Amended, Argument, Bound};
 pub use definition::Trigger;
-pub use difference::{dedup, difference, identity};
+pub use difference::{dedup, difference, identity, place};
 pub use encoding::Collation;
 pub use expression::Suspect;
 pub use forecast::{Expected, Forecast};
@@ -31,7 +31,7 @@ pub use insertion::{Finder, Insertion, OnConflict};
 pub use layout::{Description, Layout};
 pub use lookup::{Lookup, MAX_SCANNED_ROWS};
 pub use matching::{Aim, Matching, Target};
-pub use restore::Write;
+pub use restore::{Restorer, Write};
 pub use search::{Search, Verb};
 pub use session::{BEGIN, SETTINGS, Settings, check_functions, check_set, granted_on, lexical_rules};
 

@@ -1,5 +1,6 @@
 //! The statements that put rows back, for a session in which foreign keys do not act.
 
+use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::{
@@ -24,78 +25,96 @@ pub struct Write<'a> {
     /// Its text. Only a deletion has several statements.
     pub sql: String,
     /// Binary strings that it expects in the variables `@tutti_0`, `@tutti_1` and so on.
-    pub variables: Vec<&'a [u8]>,
+    pub variables: Vec<Bytes>,
     /// It stores an ENUM's empty value, which a strict `sql_mode` forbids.
     pub lax: bool,
     /// The rows that it restores.
     pub rows: Vec<&'a Change>,
 }
 
-impl Layout {
-    fn value<'a>(&self, write: &mut Write<'a>, at: usize, value: &'a Value) -> String {
-        let encoding = self.encoding(at);
+/// Makes the statements that put one table's rows back.
+#[derive(Debug, Clone, Copy)]
+pub struct Restorer<'l> {
+    /// The table.
+    pub layout: &'l Layout,
+    /// The statements' text may be logged, so every value goes in a variable.
+    pub discreet: bool,
+}
+
+impl Restorer<'_> {
+    fn value(&self, write: &mut Write<'_>, at: usize, value: &Value) -> String {
+        let encoding = self.layout.encoding(at);
         write.lax |= matches!(encoding, Encoding::Enum(_)) && value.as_deref() == Some(NO_LABEL);
-        match value {
-            Some(bytes) if bytes.len() > MAX_LITERAL_BYTES => {
-                write.variables.push(encoding.payload(bytes));
+        match value.as_ref().filter(|bytes| encoding.special(bytes).is_none()) {
+            Some(bytes) if self.discreet || bytes.len() > MAX_LITERAL_BYTES => {
+                write.variables.push(bytes.slice_ref(encoding.payload(bytes)));
                 encoding.decode(bytes, &format!("@tutti_{}", write.variables.len() - 1))
             }
-            _ => self.literal(at, value),
+            _ => self.layout.literal(at, value),
         }
     }
 
+    /// The first column of the identity that `row` has now.
+    fn key(&self, write: &mut Write<'_>, row: &Change) -> String {
+        let at = self.layout.table.identity.columns[0];
+        self.value(write, at, row.before.as_ref().map_or(&None, |now| &now[at]))
+    }
+
     /// A condition for `rows` as they are now.
-    fn current(&self, handle: &str, rows: &[&Change]) -> String {
-        let keys: Vec<_> =
-            rows.iter().flat_map(|row| &row.before).map(|now| identity(&self.table, now)).collect();
-        self.condition(handle, &Lookup::by(&self.table.identity.columns), &keys, |at, value| {
-            self.literal(at, value)
+    fn current(&self, write: &mut Write<'_>, handle: &str, rows: &[&Change]) -> String {
+        let table = &self.layout.table;
+        let keys: Vec<_> = rows.iter().flat_map(|row| &row.before).map(|now| identity(table, now)).collect();
+        self.layout.condition(handle, &Lookup::by(&table.identity.columns), &keys, |at, value| {
+            self.value(write, at, value)
         })
     }
 
     /// Deletes `rows`.
     pub fn deletes<'a>(&self, rows: &[&'a Change]) -> Vec<Write<'a>> {
-        let each = if rows.len() <= FEW_VALUES { 1 } else { ROWS_PER_STATEMENT };
-        let delete = |rows: &[&Change]| {
-            format!("DELETE FROM {} WHERE {}", self.quoted, self.current(&self.quoted, rows))
+        let (table, each) =
+            (&self.layout.quoted, if rows.len() <= FEW_VALUES { 1 } else { ROWS_PER_STATEMENT });
+        let delete = |rows: &[&'a Change]| {
+            let mut write = Write::default();
+            let statement =
+                |rows| format!("DELETE FROM {table} WHERE {}", self.current(&mut write, table, rows));
+            Write { sql: rows.chunks(each).map(statement).collect::<Vec<_>>().join(";"), ..write }
         };
-        let sql = |rows: &[&'a Change]| rows.chunks(each).map(delete).collect::<Vec<_>>().join(";");
-        rows.chunks(ROWS_PER_STATEMENT).map(|rows| Write { sql: sql(rows), ..Write::default() }).collect()
+        rows.chunks(ROWS_PER_STATEMENT).map(delete).collect()
     }
 
     /// Inserts `columns` of `rows`.
     pub fn inserts<'a>(&self, rows: &[&'a Change], columns: &[usize]) -> Vec<Write<'a>> {
-        let names = columns.iter().map(|&at| self.column(at)).collect::<Vec<_>>().join(", ");
+        let names = columns.iter().map(|&at| self.layout.column(at)).collect::<Vec<_>>().join(", ");
         let insert = |rows: &[&'a Change]| {
             let mut write = Write::default();
-            let mut tuple = |image: &'a Image| {
+            let tuple = |image: &Image| {
                 columns.iter().map(|&at| self.value(&mut write, at, &image[at])).collect::<Vec<_>>().join(",")
             };
-            let tuples: Vec<_> = rows.iter().flat_map(|row| &row.after).map(&mut tuple).collect();
-            Write {
-                sql: format!("INSERT INTO {} ({names}) VALUES ({})", self.quoted, tuples.join("),(")),
-                ..write
-            }
+            let tuples = rows.iter().flat_map(|row| &row.after).map(tuple).collect::<Vec<_>>().join("),(");
+            Write { sql: format!("INSERT INTO {} ({names}) VALUES ({tuples})", self.layout.quoted), ..write }
         };
         self.batches(rows, columns, ROWS_PER_STATEMENT).into_iter().map(insert).collect()
     }
 
     /// Updates `rows`. Several may change identity only if they are given one at a time.
     pub fn updates<'a>(&self, rows: &[&'a Change]) -> Vec<Write<'a>> {
+        let (layout, table) = (self.layout, &self.layout.table);
         // A column with ON UPDATE keeps its value only if it is assigned to.
         let columns = |row: &Change| -> Vec<usize> {
-            let stamped = |at: usize| self.table.columns[at].role == Role::Stamped;
-            self.table.stored_columns().filter(|&at| row.alters(&[at]) || stamped(at)).collect()
+            table
+                .stored_columns()
+                .filter(|&at| row.alters(&[at]) || table.columns[at].role == Role::Stamped)
+                .collect()
         };
         let mut groups = HashMap::<_, Vec<_>>::default();
         rows.iter().for_each(|&row| groups.entry(columns(row)).or_default().push(row));
-        let (mut writes, identity) = (Vec::new(), &self.table.identity.columns);
+        let (mut writes, identity) = (Vec::new(), &table.identity.columns);
         for (columns, rows) in groups.into_iter().filter(|(columns, _)| !columns.is_empty()) {
             // ELT gives text, which these would not take back exactly.
             let is_exact =
-                |&at: &usize| !matches!(self.encoding(at), Encoding::Bits(_) | Encoding::Float { .. });
+                |&at: &usize| !matches!(layout.encoding(at), Encoding::Bits(_) | Encoding::Float { .. });
             let key = if columns.iter().all(is_exact) { &identity[..] } else { &[] };
-            let Runs { runs, rest } = self.runs(key, rows, |row| Some(&row.before.as_ref()?[identity[0]]));
+            let Runs { runs, rest } = layout.runs(key, rows, |row| Some(&row.before.as_ref()?[identity[0]]));
             for rows in runs.iter().flat_map(|run| self.batches(run, &columns, ROWS_PER_STATEMENT)) {
                 writes.push(self.update_run(rows, &columns));
             }
@@ -108,55 +127,51 @@ impl Layout {
 
     /// Updates rows whose keys are consecutive.
     fn update_run<'a>(&self, rows: &[&'a Change], columns: &[usize]) -> Write<'a> {
-        let at = self.table.identity.columns[0];
-        let bound =
-            |row: &Change| row.before.as_ref().map(|now| self.literal(at, &now[at])).unwrap_or_default();
-        let (key, low, high) =
-            (format!("t.{}", self.column(at)), bound(rows[0]), bound(rows[rows.len() - 1]));
+        let mut write = Write { rows: rows.to_vec(), ..Write::default() };
+        let key = format!("t.{}", self.layout.column(self.layout.table.identity.columns[0]));
+        let [low, high] = [rows[0], rows[rows.len() - 1]].map(|row| self.key(&mut write, row));
         let choose = |values: &[String]| format!("ELT({key} - ({low}) + 1, {})", values.join(","));
-        self.update(rows, columns, &format!("{key} BETWEEN {low} AND {high}"), choose)
+        self.update(write, columns, &format!("{key} BETWEEN {low} AND {high}"), choose)
     }
 
     fn update_listed<'a>(&self, rows: &[&'a Change], columns: &[usize]) -> Write<'a> {
-        let (subject, tests): (_, Vec<_>) = match self.table.identity.columns[..] {
-            [at] if matches!(self.encoding(at), Encoding::Integer { .. }) => {
-                let keys = rows.iter().flat_map(|row| &row.before).map(|now| self.literal(at, &now[at]));
-                (format!("t.{}", self.column(at)), keys.collect())
-            }
-            _ => (String::new(), rows.chunks(1).map(|row| self.current("t", row)).collect()),
+        let mut write = Write { rows: rows.to_vec(), ..Write::default() };
+        let (subject, tests): (_, Vec<_>) = match self.layout.table.identity.columns[..] {
+            _ if rows.len() == 1 => Default::default(),
+            [at] if matches!(self.layout.encoding(at), Encoding::Integer { .. }) => (
+                format!("t.{}", self.layout.column(at)),
+                rows.iter().map(|row| self.key(&mut write, row)).collect(),
+            ),
+            _ => (String::new(), rows.chunks(1).map(|row| self.current(&mut write, "t", row)).collect()),
         };
         let choose = |values: &[String]| {
             let arms: String =
                 tests.iter().zip(values).map(|(test, value)| format!(" WHEN {test} THEN {value}")).collect();
             format!("CASE {subject}{arms} END")
         };
-        self.update(rows, columns, &self.current("t", rows), choose)
+        let condition = self.current(&mut write, "t", rows);
+        self.update(write, columns, &condition, choose)
     }
 
-    /// `choose` gives an expression that picks each row's own out of one value for each of `rows`.
+    /// `choose` gives an expression that picks each row's own out of one value for each row of `write`.
     fn update<'a>(
         &self,
-        rows: &[&'a Change],
+        mut write: Write<'a>,
         columns: &[usize],
         condition: &str,
         choose: impl Fn(&[String]) -> String,
     ) -> Write<'a> {
-        let mut write = Write { rows: rows.to_vec(), ..Write::default() };
+        let images: Vec<_> = write.rows.iter().flat_map(|row| &row.after).collect();
         let mut assignments = Vec::new();
         for &at in columns {
-            let values: Vec<_> = rows
-                .iter()
-                .flat_map(|row| &row.after)
-                .map(|old| self.value(&mut write, at, &old[at]))
-                .collect();
-            let value = if values.iter().all(|value| *value == values[0]) {
-                values[0].clone()
+            let value = if images.iter().all(|old| old[at] == images[0][at]) {
+                self.value(&mut write, at, &images[0][at])
             } else {
-                choose(&values)
+                choose(&images.iter().map(|old| self.value(&mut write, at, &old[at])).collect::<Vec<_>>())
             };
-            assignments.push(format!("t.{} = {value}", self.column(at)));
+            assignments.push(format!("t.{} = {value}", self.layout.column(at)));
         }
-        let table = self.searched_by(&self.table.identity.columns);
+        let table = self.layout.searched_by(&self.layout.table.identity.columns);
         Write { sql: format!("UPDATE {table} SET {} WHERE {condition}", assignments.join(", ")), ..write }
     }
 
@@ -169,7 +184,7 @@ impl Layout {
         most: usize,
     ) -> Vec<&'r [&'a Change]> {
         let weight = |row: &Change| -> usize {
-            let weigh = |at: usize, value: &[u8]| match self.encoding(at) {
+            let weigh = |at: usize, value: &[u8]| match self.layout.encoding(at) {
                 Encoding::Json | Encoding::Enum(_) if value.contains(&0) => MAX_STATEMENT_BYTES,
                 _ if value.len() > MAX_LITERAL_BYTES => MAX_STATEMENT_BYTES,
                 _ => 2 * value.len() + 16,

@@ -106,25 +106,26 @@ impl Search {
         let (Some(from), Some(first)) = (select.clauses.body("FROM"), select.locks.first()) else {
             return Ok(None);
         };
-        if tokens.find(select.span.clone(), &["INTO"]).is_some() {
-            return Err(Refusal::new("a locking read has an INTO clause", "fetch its row instead"));
-        }
-        let filter = filter(&select.clauses, from.end);
+        // INTO may follow the columns, or come before or after the lock.
+        let into = tokens.find(select.span.clone(), &["INTO"]).unwrap_or(usize::MAX);
+        let cut = |span: Span| if span.contains(&into) { span.start..into } else { span };
+        let from = cut(from);
+        let filter = cut(filter(&select.clauses, from.end));
         let all = select.locks.iter().any(|lock| lock.of.is_empty());
         let start = tokens.unbracketed(tokens.all()).start;
         Ok(Some(Self {
             verb: Verb::Lock,
             ignore: false,
             with: start..tokens.ctes(start..tokens.all().end).1.start,
-            list: select.list,
+            list: cut(select.list),
             from,
             sources: select.sources,
             named: select.locks.iter().filter(|_| !all).flat_map(|lock| lock.of.clone()).collect(),
             set: 0..0,
-            tail: filter.end..first.span.start,
+            tail: cut(filter.end..first.span.start),
             filter,
-            limit: select.clauses.body("LIMIT"),
-            lock: first.span.start..select.span.end,
+            limit: select.clauses.body("LIMIT").map(cut),
+            lock: cut(first.span.start..select.span.end),
         }))
     }
 
