@@ -5,6 +5,7 @@
 pub mod cases;
 mod coordinator;
 mod database;
+pub mod differential;
 mod driver;
 mod observe;
 mod snapshot;
