@@ -21,8 +21,8 @@ pub struct Write {
 #[derive(Debug, Clone)]
 pub(super) enum Verb {
     Insert(Insert),
-    Update { sets: Span, joined: bool, filter: Option<Span> },
-    Delete { joined: bool, filter: Option<Span> },
+    Update { sets: Span, from: Option<Span>, filter: Option<Span> },
+    Delete { from: Option<Span>, filter: Option<Span> },
     Merge(Merge),
 }
 
@@ -75,20 +75,33 @@ impl Write {
         let opening = opening.into_iter().find(|phrase| tokens.is(span.start, phrase))?;
         let at = tokens.past(span.start, opening);
         let only = tokens.is(at, "ONLY");
-        let target = tokens.table_ref(tokens.past(at, "ONLY"))?;
+        let target = match tokens.inside(at + 1).filter(|_| only) {
+            // The standard's spelling: `ONLY (t)`.
+            Some(name) => {
+                let (table, after) = (tokens.table_ref(name.start)?, name.end + 1);
+                let (handle, end) =
+                    tokens.alias(after).map_or((table.handle, after), |alias| (alias, alias + 1));
+                TableRef { span: at + 1..after, handle, end, ..table }
+            }
+            None => tokens.table_ref(tokens.past(at, "ONLY"))?,
+        };
         let whole = tokens.clauses(target.end..span.end, &["RETURNING"]);
         let body = whole.head.clone();
         let verb = match opening {
             "INSERT INTO" => Verb::Insert(Insert::read(tokens, body.clone())?),
             "UPDATE" => {
                 let clauses = tokens.clauses(body.clone(), &["SET", "FROM", "WHERE"]);
-                let joined = clauses.whole("FROM").is_some();
-                Verb::Update { sets: clauses.body("SET")?, joined, filter: clauses.body("WHERE") }
+
+                Verb::Update {
+                    sets: clauses.body("SET")?,
+                    from: clauses.body("FROM"),
+                    filter: clauses.body("WHERE"),
+                }
             }
             "DELETE FROM" => {
                 let clauses = tokens.clauses(body.clone(), &["USING", "WHERE"]);
                 clauses.head.is_empty().then_some(())?;
-                Verb::Delete { joined: clauses.whole("USING").is_some(), filter: clauses.body("WHERE") }
+                Verb::Delete { from: clauses.body("USING"), filter: clauses.body("WHERE") }
             }
             _ => Verb::Merge(Merge::read(tokens, body.clone())?),
         };
