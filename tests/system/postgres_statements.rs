@@ -173,6 +173,27 @@ postgres_tests! {
         ], &[Arg::Int(1)]).await;
     }
 
+    async fn a_cascade_leaves_no_gap_in_a_sequence() {
+        let setup = "CREATE TABLE p (id serial PRIMARY KEY, code text UNIQUE); INSERT INTO p (code) VALUES ('a'), ('b'), ('c'), ('d');
+            CREATE TABLE c (id int PRIMARY KEY, code text REFERENCES p (code) ON DELETE CASCADE ON UPDATE CASCADE); INSERT INTO c TABLE p";
+        exact(setup, &[
+            "WITH n AS (SELECT 1 AS id), gone AS (DELETE FROM p USING n WHERE p.id = n.id RETURNING code) INSERT INTO p (code) SELECT code || '!' FROM gone",
+            "INSERT INTO p (code) VALUES ('b'), ('new') ON CONFLICT (code) DO UPDATE SET code = 'moved'",
+            "MERGE INTO p USING (VALUES ('c'), ('x')) v (code) ON p.code = v.code WHEN MATCHED THEN DELETE WHEN NOT MATCHED THEN INSERT (code) VALUES (v.code)",
+            "WITH first AS (DELETE FROM c WHERE id = 2 RETURNING id) DELETE FROM p USING first WHERE p.id = first.id + 2",
+        ]).await;
+    }
+
+    async fn every_column_may_be_set_as_one_row() {
+        exact("CREATE TABLE t (id int PRIMARY KEY, d date); INSERT INTO t VALUES (1, NULL), (2, '2020-01-02')", &[
+            "UPDATE t SET (id, d) = (SELECT t.id + 10, max(d) FROM t x)",
+            "UPDATE t SET (d) = (SELECT d FROM t WHERE false) WHERE id = 11",
+            "UPDATE t SET (d, id) = ('2021-03-04', id + 10)",
+            "UPDATE t SET (d, id) = ROW(DEFAULT, 5) WHERE id = 21",
+            "!UPDATE t SET (id, d) = (SELECT id, d FROM t)",
+        ]).await;
+    }
+
     async fn references_in_a_cycle() {
         let setup = "CREATE TABLE t (id int PRIMARY KEY, next int NOT NULL REFERENCES t ON DELETE RESTRICT); INSERT INTO t VALUES (1, 2), (2, 1)";
         exact(setup, &["INSERT INTO t VALUES (3, 4), (4, 3)", "DELETE FROM t WHERE id < 3"]).await;

@@ -36,13 +36,21 @@ pub(super) struct Rows {
     pub suspect: AtomicBool,
 }
 
+/// One way in which a write may set off foreign keys.
+pub(super) struct Spread {
+    pub relation: Arc<Relation>,
+    pub effect: Effect,
+    /// Finds the rows that it will probably start from.
+    pub forecast: Option<Arc<str>>,
+}
+
 /// A statement on particular tables.
 pub(super) struct Bound {
     pub capture: Capture,
     /// After a schema change, it neither writes nor ends the local transaction with an error.
     pub fails_softly: bool,
     /// What it may do that foreign keys carry to other rows.
-    pub spreading: Vec<Effect>,
+    pub spreading: Vec<Spread>,
     /// Chooses its rows beforehand, so that a cascade can be followed.
     pub pin: Option<Arc<str>>,
     /// Made at the first run, since the names of its columns may depend on its arguments' types.
@@ -153,7 +161,8 @@ impl Bound {
             for (event, effect) in effects {
                 if part.events.contains(&event) && effect.cascades(&table) {
                     effect.clone().check(session, &table).await?;
-                    spreading.push(effect);
+                    let forecast = capture.forecast(part).map(Arc::from);
+                    spreading.push(Spread { relation: part.relation.clone(), effect, forecast });
                 }
             }
         }

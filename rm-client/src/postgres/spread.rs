@@ -13,7 +13,7 @@ use super::{
     Session,
     capture::{self, Run},
     catalog, execute,
-    plan::Bound,
+    plan::{Bound, Spread},
     rows,
 };
 use crate::{
@@ -24,6 +24,10 @@ use crate::{
 /// How often a statement is run to learn which rows it changes.
 const MAX_REHEARSALS: usize = 4;
 
+/// Rows from which a cascade starts: their table, what happens to them, and their identities.
+type Source = (Arc<Table>, Effect, Vec<Vec<Value>>);
+type Followed = HashMap<(TableName, Effect), HashSet<Vec<Value>>>;
+
 pub(super) async fn run(
     session: &mut Session<'_>,
     bound: &Bound,
@@ -31,8 +35,7 @@ pub(super) async fn run(
 ) -> Fallible<Captured<Postgres>> {
     let mut cascade = Cascade::default();
     let Run { output, mut written, mut locked, frozen } = match (&bound.pin, &bound.spreading[..]) {
-        (Some(pin), [effect]) => {
-            let relation = &bound.capture.parts[0].relation;
+        (Some(pin), [Spread { relation, effect, .. }]) => {
             let chosen = query.rewritten(AssertSqlSafe(pin.clone())).run(session.conn).await?;
             cascade
                 .follow(session, &relation.table, &rows::images(relation, &chosen)?, effect.clone())
@@ -64,7 +67,20 @@ async fn rehearse(
     query: &Query<Postgres>,
     cascade: &mut Cascade,
 ) -> Fallible<Run> {
-    let mut followed: HashMap<(TableName, Effect), HashSet<Vec<Value>>> = HashMap::default();
+    let mut followed = Followed::default();
+    // With a good forecast there is only one run, and so no gap in any sequence.
+    for Spread { relation, effect, forecast } in &bound.spreading {
+        let Some(forecast) = forecast else { continue };
+        let found = query.rewritten(AssertSqlSafe(forecast.clone())).run(session.conn).await?;
+        let table = relation.table.clone();
+        let keys = rows::images(relation, &found)?
+            .iter()
+            .map(|image| pick(image, &table.identity.columns))
+            .collect();
+        let effect =
+            if *effect == Effect::Delete { Effect::Delete } else { Effect::Update(followed_columns(&table)) };
+        follow(session, cascade, &mut followed, vec![(table, effect, keys)]).await?;
+    }
     let wrote_before = session.wrote;
     for _ in 0..MAX_REHEARSALS {
         execute(session.conn, "SAVEPOINT tutti_rehearsal").await?;
@@ -88,27 +104,39 @@ async fn rehearse(
         };
         execute(session.conn, "ROLLBACK TO tutti_rehearsal; RELEASE tutti_rehearsal").await?;
         session.wrote = wrote_before;
-        for (table, effect, keys) in unfollowed? {
-            let images = rows::fetch(session, &table, &table.identity.columns, &keys).await?;
-            let known = followed.entry((table.name.clone(), effect.clone())).or_default();
-            known.extend(images.iter().map(|image| pick(image, &table.identity.columns)));
-            cascade.follow(session, &table, &images, effect).await?;
-        }
+        follow(session, cascade, &mut followed, unfollowed?).await?;
     }
     let cause = "the statement sets off cascades from different rows each time it runs";
     Err(Refusal::new(cause, "choose its rows first, with SELECT … FOR UPDATE").into())
 }
 
+async fn follow(
+    session: &mut Session<'_>,
+    cascade: &mut Cascade,
+    followed: &mut Followed,
+    sources: Vec<Source>,
+) -> Fallible<()> {
+    for (table, effect, keys) in sources {
+        let images = rows::fetch(session, &table, &table.identity.columns, &keys).await?;
+        let known = followed.entry((table.name.clone(), effect.clone())).or_default();
+        known.extend(images.iter().map(|image| pick(image, &table.identity.columns)));
+        cascade.follow(session, &table, &images, effect).await?;
+    }
+    Ok(())
+}
+
+/// The columns whose change sets off an `ON UPDATE` action.
+fn followed_columns(table: &Table) -> Vec<usize> {
+    let acting = table.referrers.iter().filter(|referrer| referrer.on_update != Action::None);
+    acting.filter_map(|referrer| table.key(&referrer.key)).flat_map(|key| key.columns.clone()).collect()
+}
+
 /// The old identities of the rows whose change a foreign key acts on, by table and by kind of change.
-fn sources(written: &[Changes]) -> Vec<(Arc<Table>, Effect, Vec<Vec<Value>>)> {
+fn sources(written: &[Changes]) -> Vec<Source> {
     let mut sources = Vec::new();
     for Changes { table, rows } in written.iter().filter(|changes| !changes.table.referrers.is_empty()) {
         let deletes_spread = table.referrers.iter().any(|referrer| referrer.on_delete != Action::None);
-        let acting = table.referrers.iter().filter(|referrer| referrer.on_update != Action::None);
-        let columns: Vec<_> = acting
-            .filter_map(|referrer| table.key(&referrer.key))
-            .flat_map(|key| key.columns.clone())
-            .collect();
+        let columns = followed_columns(table);
         let (mut deleted, mut moved) = (Vec::new(), Vec::new());
         for row in rows {
             match (&row.before, &row.after) {

@@ -1,10 +1,11 @@
 //! Finds the rows that decide what an upsert or a `MERGE` does, though it leaves them alone. No write
-//! returns them, yet they need global locks: one of them may be about to be undone.
+//! returns them, yet they need global locks: one of them may be about to be undone. The same queries
+//! foresee the rows from which a cascade will start.
 
 use std::sync::Arc;
 
 use super::{
-    Home, Outline, Relation,
+    Capture, Home, Outline, Part, Relation,
     image::NO_IMAGE,
     join,
     keys::UniqueIndex,
@@ -50,11 +51,7 @@ impl Bystanders {
         let (respelled, outline) =
             (outline.original.is_some(), outline.original.as_deref().unwrap_or(outline));
         let tokens = &outline.tokens;
-        // Looking must not use up numbers.
-        let mut splice = Splice::new(tokens);
-        for at in tokens.all().filter(|&at| tokens.is(at, "NEXTVAL (")) {
-            splice.replace(at..tokens.skip(at + 1), "NULL::bigint");
-        }
+        let splice = without_sequences(tokens);
         let writes = outline.pieces.iter().filter_map(|Piece { span, act }| match act {
             Act::Write(write, table) => Some((span, write, *table)),
             Act::Lock(..) => None,
@@ -66,7 +63,7 @@ impl Bystanders {
             let search = Search { home, tokens, splice: &splice, relation: &relation };
             let (query, moment) = match &write.verb {
                 Verb::Merge(merge) if respelled || leaves_matches(merge) => {
-                    (search.matches(write, merge), Moment::Before)
+                    (search.matches(write, Some(&merge.source), Some(&merge.on)), Moment::Before)
                 }
                 Verb::Insert(
                     insert @ Insert {
@@ -87,6 +84,51 @@ impl Bystanders {
     }
 }
 
+/// Looking must not use up numbers.
+fn without_sequences(tokens: &Tokens) -> Splice<'_> {
+    let mut splice = Splice::new(tokens);
+    for at in tokens.all().filter(|&at| tokens.is(at, "NEXTVAL (")) {
+        splice.replace(at..tokens.skip(at + 1), "NULL::bigint");
+    }
+    splice
+}
+
+impl Capture {
+    /// A query for the rows that the write of `part` will probably update or delete, reported as if deleted.
+    /// There is none if they depend on another write of the statement.
+    pub fn forecast(&self, part: &Part) -> Option<String> {
+        let Outline { tokens, ctes, pieces, .. } = &*self.outline;
+        let Piece { span, act: Act::Write(write, _) } = &pieces[part.piece?] else { return None };
+        let splice = without_sequences(tokens);
+        let (mut unavailable, mut queries) = (Vec::new(), Vec::new());
+        let needs = |span: Span, names: &[String]| {
+            span.filter_map(|at| tokens.ident(at)).any(|name| names.contains(&name))
+        };
+        for (index, cte) in ctes.iter().enumerate().take_while(|(_, cte)| cte.body.end < span.start) {
+            let writes =
+                pieces.iter().any(|piece| piece.span == cte.body && matches!(piece.act, Act::Write(..)));
+            if writes || needs(cte.body.clone(), &unavailable) {
+                unavailable.extend(tokens.ident(cte.name));
+            } else {
+                queries.push(splice.render(self.outline.cte_span(index)));
+            }
+        }
+        // In a recursive list, a query may also name those after it.
+        let is_plain = !self.outline.recursive && !tokens.is(span.start, "WITH");
+        (is_plain && !needs(span.clone(), &unavailable)).then_some(())?;
+        let search = Search { home: &self.home, tokens, splice: &splice, relation: &part.relation };
+        let query = match &write.verb {
+            Verb::Merge(merge) => search.matches(write, Some(&merge.source), Some(&merge.on)),
+            Verb::Insert(insert) => search.conflicts(insert)?,
+            Verb::Update { from, filter, .. } | Verb::Delete { from, filter } => {
+                search.matches(write, from.as_ref(), filter.as_ref())
+            }
+        };
+        queries.push(format!("tutti_found AS ({query})"));
+        Some(self.outline.tag(&format!("WITH {} TABLE tutti_found", join(queries, ", "))))
+    }
+}
+
 fn leaves_matches(merge: &Merge) -> bool {
     let mut arms = merge.arms.iter().filter(|arm| arm.side == Side::Both);
     arms.find(|arm| arm.event.is_none() || arm.condition.is_none()).is_none_or(|arm| arm.event.is_none())
@@ -100,13 +142,13 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn matches(&self, write: &Write, merge: &Merge) -> String {
+    fn matches(&self, write: &Write, source: Option<&Span>, condition: Option<&Span>) -> String {
         format!(
             "SELECT {} || '{NO_IMAGE}' FROM {} WHERE EXISTS (SELECT FROM {} WHERE {}) FOR NO KEY UPDATE OF {}",
             self.relation.identity_image(self.home, row_name(self.tokens, &write.target)),
             write.as_source(self.tokens),
-            self.splice.render(merge.source.clone()),
-            self.splice.render(merge.on.clone()),
+            source.map_or("(SELECT) tutti_once".to_owned(), |source| self.splice.render(source.clone())),
+            condition.map_or("true".to_owned(), |condition| self.splice.render(condition.clone())),
             self.tokens.token(write.target.handle),
         )
     }

@@ -50,6 +50,8 @@ pub struct Part {
     pub events: Vec<Event>,
     /// The columns that an update may assign, itself or through a trigger.
     pub assigned: Vec<usize>,
+    /// The piece that it comes from, if any.
+    pub(super) piece: Option<usize>,
     /// The query of the `WITH` list that has its images, and their column.
     query: String,
     column: String,
@@ -85,6 +87,7 @@ impl Capture {
                     relation: relation.clone(),
                     events,
                     assigned,
+                    piece: Some(piece),
                     query: format!("tutti{piece}"),
                     column,
                 });
@@ -114,6 +117,7 @@ impl Capture {
                 relation: found.relation.clone(),
                 events: Vec::new(),
                 assigned: Vec::new(),
+                piece: None,
                 query,
                 column,
             });
@@ -187,8 +191,7 @@ impl Capture {
                 splice.replace(piece.span.clone(), output(number));
             }
             if let Some(index) = ctes.iter().position(|cte| cte.body == *top) {
-                let end = ctes.get(index + 1).map_or(main.start, |next| next.name - 1);
-                queries.push(splice.render(ctes[index].name..end));
+                queries.push(splice.render(self.outline.cte_span(index)));
             }
         }
         let within = self.bystanders.iter().enumerate().filter(|(_, found)| found.moment == Moment::Within);
@@ -296,8 +299,7 @@ impl Capture {
     /// as if deleted.
     pub fn pin(&self) -> Option<String> {
         let [Piece { span, act: Act::Write(write, at) }] = &self.outline.pieces[..] else { return None };
-        let (Verb::Update { joined: false, filter, .. } | Verb::Delete { joined: false, filter }) =
-            &write.verb
+        let (Verb::Update { from: None, filter, .. } | Verb::Delete { from: None, filter }) = &write.verb
         else {
             return None;
         };

@@ -26,9 +26,7 @@ impl Capture {
                 Act::Write(write, at) => {
                     let alone = matches!(
                         write.verb,
-                        Verb::Insert(_)
-                            | Verb::Update { joined: false, .. }
-                            | Verb::Delete { joined: false, .. }
+                        Verb::Insert(_) | Verb::Update { from: None, .. } | Verb::Delete { from: None, .. }
                     );
                     (
                         output_list(tokens, write).unwrap_or_default(),

@@ -183,6 +183,11 @@ impl Outline {
         format!("{sql} /* {} */", hex::encode(&Sha256::digest(source.as_bytes())[..8]))
     }
 
+    /// One query of the `WITH` list, from its name to its end.
+    pub(super) fn cte_span(&self, index: usize) -> Span {
+        self.ctes[index].name..self.ctes.get(index + 1).map_or(self.main.start, |next| next.name - 1)
+    }
+
     pub(super) fn with(&self) -> &'static str {
         if self.recursive { "WITH RECURSIVE " } else { "WITH " }
     }

@@ -191,10 +191,16 @@ impl Relation {
         self.record(home, row, (0..self.width()).map(|at| self.field(at)))
     }
 
-    /// As [`image`](Self::image), with only the values that name the row's lock.
+    /// As [`image`](Self::image), with only the values that identify the row.
     pub(super) fn identity_image(&self, home: &Home, row: &str) -> String {
-        let field =
-            |at| if self.table.identity.parts.contains(&at) { self.field(at) } else { "NULL".to_owned() };
+        let identity = &self.table.identity;
+        let field = |at| {
+            if identity.parts.contains(&at) || identity.columns.contains(&at) {
+                self.field(at)
+            } else {
+                "NULL".to_owned()
+            }
+        };
         self.record(home, row, (0..self.width()).map(field))
     }
 

@@ -130,21 +130,32 @@ impl Imaging<'_> {
         let (put, take) = self.carrier("updated");
         for item in tokens.split(sets.clone(), ",") {
             let Some(equals) = tokens.find(item.clone(), &["="]) else { continue };
-            let Some(column) = tokens.ident(item.start) else { continue };
-            let value = tokens.unbracketed(equals + 1..item.end);
-            let is_row = tokens.is(value.start, "ROW")
-                || tokens.find(value.clone(), &[","]).is_some() && !tokens.is(value.start, "SELECT");
-            let of = table.column(&column).map(|at| &self.relation.attributes[at].of);
-            let cast = match of.filter(|of| equals == item.start + 1 && of.name != "interval") {
-                _ if is_row || tokens.is(value.start, "DEFAULT") => continue,
-                _ if !is_untyped(tokens, value) => String::new(),
-                Some(of) => format!("::{}", of.sql),
-                None => continue,
+            let (target, value) = (item.start..equals, equals + 1..item.end);
+            let pairs = match (tokens.inside(item.start), tokens.inside(tokens.past(value.start, "ROW"))) {
+                (None, _) => vec![(target, value)],
+                (Some(_), Some(query))
+                    if tokens
+                        .is_any(tokens.unbracketed(query.clone()).start, &["SELECT", "WITH", "VALUES"]) =>
+                {
+                    // The outer join yields a row even if the query does not.
+                    let opening =
+                        format!("(SELECT tutti_set.* FROM (SELECT {put} OFFSET 0) tutti_put LEFT JOIN");
+                    splice.insert(value.start, opening).insert(value.end, "tutti_set ON true)");
+                    return Ok(take);
+                }
+                (Some(targets), Some(values)) => {
+                    tokens.split(targets, ",").into_iter().zip(tokens.split(values, ",")).collect()
+                }
+                (Some(_), None) => continue,
             };
-            splice
-                .insert(equals + 1, format!("CASE WHEN {put} THEN ("))
-                .insert(item.end, format!("){cast} END"));
-            return Ok(take);
+            for (target, value) in pairs {
+                if let Some(cast) = self.cast_for(target, value.clone()) {
+                    splice
+                        .insert(value.start, format!("CASE WHEN {put} THEN ("))
+                        .insert(value.end, format!("){cast} END"));
+                    return Ok(take);
+                }
+            }
         }
         let assigned = self.write.assigned(tokens);
         let is_spare = |&at: &usize| {
@@ -160,12 +171,30 @@ impl Imaging<'_> {
                         "before PostgreSQL 18, this SET list leaves no way to read the old rows of {}",
                         table.name
                     );
-                    Refusal::new(cause, "assign one column on its own, as `column = value`")
+                    Refusal::new(cause, "give one column a plain value, not DEFAULT")
                 },
             )?;
         let spare = quote(&table.columns[spare].name);
         splice.insert(sets.end, format!(", {spare} = CASE WHEN {put} THEN {}.{spare} END", self.row()));
         Ok(take)
+    }
+
+    /// What must follow `value` for it to mean the same inside a `CASE`, if it can stand there.
+    fn cast_for(&self, target: Span, value: Span) -> Option<String> {
+        let (tokens, value) = (self.tokens, self.tokens.unbracketed(value));
+        let is_list = tokens.find(value.clone(), &[","]).is_some() && !tokens.is(value.start, "SELECT");
+        if is_list
+            || tokens.is_any(value.start, &["ROW", "DEFAULT"])
+            || tokens.is(value.end.wrapping_sub(1), "*")
+        {
+            return None;
+        }
+        if !is_untyped(tokens, value) {
+            return Some(String::new());
+        }
+        let of = &self.relation.attributes[self.relation.table.column(&tokens.ident(target.start)?)?].of;
+        // An interval's text is read according to its column's fields.
+        (target.len() == 1 && of.name != "interval").then(|| format!("::{}", of.sql))
     }
 
     fn carry_in_filter(&self, splice: &mut Splice, filter: Option<&Span>) -> Result<String, Refusal> {
