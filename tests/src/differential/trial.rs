@@ -195,7 +195,14 @@ impl<DB: Driver<Connection: Link>> Trial<DB> {
                 if found.failure.is_some() && wanted.failure.is_some() && order >= Order::PicksError {
                     tally.excuse("row order picks the error", &detail);
                     continue;
-                } else if diverged || order >= Order::PicksResult {
+                }
+                let both_succeeded = found.failure.is_none() && wanted.failure.is_none();
+                // PostgreSQL reads from a snapshot, so there order can only make a statement fail.
+                let is_fixed = both_succeeded && self.twin.db.kind == Kind::Postgres;
+                if self.skipped_numbers().await && found.failure.is_none() {
+                    tally.excuse(GAP, &detail);
+                    return Ok(());
+                } else if diverged || order >= Order::PicksResult && !is_fixed {
                     tally.excuse("row order picks the result", &detail);
                     return Ok(());
                 }
@@ -211,9 +218,16 @@ impl<DB: Driver<Connection: Link>> Trial<DB> {
         tally.programs_that_wrote += u64::from(found != self.start);
         match same("the tables are plain sqlx's", &wanted, &found) {
             Err(fault) if diverged => tally.excuse("row order picks the rows", &fault.detail),
+            Err(fault) if self.skipped_numbers().await => tally.excuse(GAP, &fault.detail),
             verdict => verdict?,
         }
         Ok(())
+    }
+
+    /// Whether Tutti drew more from PostgreSQL's sequences, as it does when it runs a statement twice.
+    async fn skipped_numbers(&self) -> bool {
+        let sql = "SELECT coalesce(sum(last_value), 0) FROM pg_sequences WHERE sequencename !~ '^tutti'";
+        self.twin.db.kind == Kind::Postgres && self.subject.db.int(sql).await > self.twin.db.int(sql).await
     }
 
     /// As much of a result as the database promises.
@@ -239,6 +253,7 @@ impl<DB: Driver<Connection: Link>> Trial<DB> {
     }
 }
 
+const GAP: &str = "a sequence may have gaps";
 const STUCK: &str = "a rollback succeeds";
 
 fn same(claim: &'static str, wanted: &Rows, found: &Rows) -> Result<(), Fault> {
