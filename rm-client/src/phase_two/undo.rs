@@ -81,7 +81,7 @@ async fn undo<DB: Dialect>(session: &mut Session<'_, DB>, record: &UndoRecord) -
         for undo in &steps[newest] {
             let table = undo.table();
             let mut restoration =
-                undo.plan(&DB::fetch(session, table, &table.identity.columns, &undo.keys()).await?)?;
+                undo.plan(DB::fetch(session, table, &table.identity.columns, &undo.keys()).await?)?;
             check_allowed(&restoration)?;
             let is_same_table = |other: &Restoration| other.table.name == table.name;
             if let Some(at) = restorations[..waiting].iter().position(is_same_table) {

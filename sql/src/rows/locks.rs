@@ -85,6 +85,7 @@ pub(super) fn lock_key(image: &[Value], parts: &[usize]) -> String {
         }
         match image[at].as_deref().map(|bytes| (bytes, str::from_utf8(bytes))) {
             None => key.push_str("\\N"),
+            Some((bytes, Ok(text))) if bytes.iter().all(u8::is_ascii_alphanumeric) => key.push_str(text),
             Some((_, Ok(text))) if !text.contains(char::is_control) => {
                 for c in text.chars() {
                     key.extend(matches!(c, ',' | '\\').then_some('\\').into_iter().chain([c]));

@@ -1,9 +1,11 @@
 //! The stored form of a branch's changes. A record describes itself, so it outlives a schema change.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use prost::Message;
 
-use super::{Change, Changes, Role, TableName};
+use super::{Changes, Event, Role, TableName, Value};
 
 /// The version of the records that this release writes; it is stored beside each one.
 pub const UNDO_FORMAT: i32 = 1;
@@ -46,8 +48,22 @@ pub struct RecordedTable {
     pub(super) columns: Vec<RecordedColumn>,
     #[prost(uint32, repeated, tag = 4)]
     pub(super) identity: Vec<u32>,
-    #[prost(message, repeated, tag = 5)]
-    pub(super) rows: Vec<RecordedRow>,
+    // The rows are flat lists, since a message for each would cost more than the statement did.
+    /// For each row: [`UPDATED`], [`INSERTED`] or [`DELETED`].
+    #[prost(bytes = "vec", tag = 5)]
+    events: Vec<u8>,
+    /// For each row, how many cells it has.
+    #[prost(uint32, repeated, tag = 6)]
+    widths: Vec<u32>,
+    /// For each cell, its column.
+    #[prost(uint32, repeated, tag = 7)]
+    cell_columns: Vec<u32>,
+    /// For each cell, before and then after: zero for NULL, or else one more than the value's length.
+    #[prost(uint64, repeated, tag = 8)]
+    lengths: Vec<u64>,
+    /// Those values, end to end.
+    #[prost(bytes = "bytes", tag = 9)]
+    values: Bytes,
 }
 
 #[derive(Clone, PartialEq, Message)]
@@ -60,25 +76,23 @@ pub(super) struct RecordedColumn {
     pub encoding: String,
 }
 
+const UPDATED: u8 = 0;
+const INSERTED: u8 = 1;
+const DELETED: u8 = 2;
+
 /// An updated row has cells for its identity and its changed columns; any other has them all.
-#[derive(Clone, PartialEq, Message)]
+#[derive(Debug)]
 pub(super) struct RecordedRow {
-    #[prost(bool, tag = 1)]
     pub inserted: bool,
-    #[prost(bool, tag = 2)]
     pub deleted: bool,
-    #[prost(message, repeated, tag = 3)]
-    pub cells: Vec<Cell>,
+    pub cells: Range<usize>,
 }
 
-#[derive(Clone, PartialEq, Message)]
-pub(super) struct Cell {
-    #[prost(uint32, tag = 1)]
+#[derive(Debug)]
+pub(super) struct Cell<'a> {
     pub column: u32,
-    #[prost(bytes = "bytes", optional, tag = 2)]
-    pub before: Option<Bytes>,
-    #[prost(bytes = "bytes", optional, tag = 3)]
-    pub after: Option<Bytes>,
+    pub before: Option<&'a [u8]>,
+    pub after: Option<&'a [u8]>,
 }
 
 impl UndoRecord {
@@ -93,7 +107,7 @@ impl UndoRecord {
             return Err(BadRecord::Format(format));
         }
         let record = Self::decode(bytes).map_err(|error| BadRecord::Damaged(error.to_string()))?;
-        match record.steps.iter().flat_map(|step| &step.tables).find(|table| !table.is_whole()) {
+        match record.steps.iter().flat_map(|step| &step.tables).find(|table| table.unpack().is_none()) {
             Some(table) => {
                 Err(BadRecord::Damaged(format!("its rows of {} do not fit their columns", table.name())))
             }
@@ -117,35 +131,42 @@ impl RecordedStep {
 
 impl RecordedTable {
     fn new(Changes { table, rows }: &Changes) -> Option<Self> {
-        let record = |row: &Change| {
+        let mut recorded = Self::default();
+        let mut values = Vec::new();
+        let all = 0..table.columns.len();
+        for row in rows {
             let differs = |at: usize| table.columns[at].role != Role::Generated && row.alters(&[at]);
-            let cell = |at: usize| Cell {
-                column: at as u32,
-                before: row.before.as_ref().and_then(|image| image[at].clone()),
-                after: row.after.as_ref().and_then(|image| image[at].clone()),
-            };
-            let all = 0..table.columns.len();
-            all.clone().any(differs).then(|| RecordedRow {
-                inserted: row.before.is_none(),
-                deleted: row.after.is_none(),
-                cells: all
-                    .filter(|at| differs(*at) || table.identity.columns.contains(at))
-                    .map(cell)
-                    .collect(),
-            })
-        };
-        let rows: Vec<_> = rows.iter().filter_map(record).collect();
+            if !all.clone().any(differs) {
+                continue;
+            }
+            let first = recorded.cell_columns.len();
+            for at in all.clone().filter(|at| table.identity.columns.contains(at) || differs(*at)) {
+                recorded.cell_columns.push(at as u32);
+                for image in [&row.before, &row.after] {
+                    let value = image.as_ref().and_then(|image| image[at].as_deref());
+                    recorded.lengths.push(value.map_or(0, |bytes| bytes.len() as u64 + 1));
+                    values.extend_from_slice(value.unwrap_or_default());
+                }
+            }
+            recorded.widths.push((recorded.cell_columns.len() - first) as u32);
+            recorded.events.push(match row.event() {
+                Event::Update => UPDATED,
+                Event::Insert => INSERTED,
+                Event::Delete => DELETED,
+            });
+        }
         let column = |column: &super::Column| RecordedColumn {
             name: column.name.clone(),
             id: column.id,
             encoding: column.encoding.clone(),
         };
-        (!rows.is_empty()).then(|| Self {
+        (!recorded.events.is_empty()).then(|| Self {
             schema: table.name.schema.clone(),
             name: table.name.name.clone(),
             columns: table.columns.iter().map(column).collect(),
             identity: table.identity.columns.iter().map(|&at| at as u32).collect(),
-            rows,
+            values: values.into(),
+            ..recorded
         })
     }
 
@@ -154,12 +175,36 @@ impl RecordedTable {
         TableName { schema: self.schema.clone(), name: self.name.clone() }
     }
 
-    fn is_whole(&self) -> bool {
-        let fits = |row: &RecordedRow| {
-            !(row.inserted && row.deleted)
-                && row.cells.iter().all(|cell| (cell.column as usize) < self.columns.len())
-                && self.identity.iter().all(|&column| row.cells.iter().any(|cell| cell.column == column))
+    /// One of its cells' values, to keep.
+    pub(super) fn value(&self, bytes: Option<&[u8]>) -> Value {
+        bytes.map(|bytes| self.values.slice_ref(bytes))
+    }
+
+    /// Its rows and their cells, unless the lists do not fit together.
+    pub(super) fn unpack(&self) -> Option<(Vec<RecordedRow>, Vec<Cell<'_>>)> {
+        let (mut lengths, mut rest) = (self.lengths.iter(), &self.values[..]);
+        let mut value = || match lengths.next()?.checked_sub(1) {
+            Some(length) => rest.split_off(..usize::try_from(length).ok()?).map(Some),
+            None => Some(None),
         };
-        !self.identity.is_empty() && !self.rows.is_empty() && self.rows.iter().all(fits)
+        let mut cells = Vec::with_capacity(self.cell_columns.len());
+        for &column in &self.cell_columns {
+            self.columns.get(column as usize)?;
+            cells.push(Cell { column, before: value()?, after: value()? });
+        }
+        let mut rows = Vec::with_capacity(self.events.len());
+        let mut end = 0;
+        for (&event, &width) in self.events.iter().zip(&self.widths) {
+            let span = end..end + width as usize;
+            end = span.end;
+            let own = cells.get(span.clone())?;
+            let is_named = self.identity.iter().all(|&column| own.iter().any(|cell| cell.column == column));
+            (is_named && event <= DELETED).then_some(())?;
+            rows.push(RecordedRow { inserted: event == INSERTED, deleted: event == DELETED, cells: span });
+        }
+        let used_up = lengths.len() == 0 && rest.is_empty() && end == cells.len();
+        let complete =
+            self.events.len() == self.widths.len() && !rows.is_empty() && !self.identity.is_empty();
+        (used_up && complete).then_some((rows, cells))
     }
 }

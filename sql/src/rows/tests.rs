@@ -48,7 +48,7 @@ fn undo(changes: Changes, now: Table, rows: &[Image]) -> Result<Restoration, Obs
     let undo = TableUndo::new(&read.steps[0].tables[0], Arc::new(now))?;
     let keys = undo.keys();
     let named = rows.iter().filter(|image| keys.contains(&pick(image, &undo.table().identity.columns)));
-    undo.plan(&named.cloned().collect::<Vec<_>>())
+    undo.plan(named.cloned().collect())
 }
 
 fn undo_one(then: &str, written: (&str, &str), now: &str, found: &str) -> Result<Vec<Change>, String> {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use foldhash::{HashMap, HashSet};
+use smallvec::SmallVec;
 
 use super::{
     Change, Image, Key, RecordedTable, Role, Table, Value,
@@ -13,6 +14,9 @@ use super::{
 
 /// The most conflicting rows that one undo reports.
 const MAX_CONFLICTS: usize = 100;
+
+/// A row's identity, borrowed: an undo compares as many as it has rows.
+type RowKey<'a> = SmallVec<[Option<&'a [u8]>; 2]>;
 
 /// Why an undo must stop and wait for a person.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -101,11 +105,11 @@ impl Restoration {
     /// Checks the rows read back by [`restored_keys`](Self::restored_keys).
     pub fn verify(&self, found: &[Image]) -> Result<(), Obstacle> {
         let table = &self.table;
-        let found = by_identity(table, found);
+        let found: HashMap<_, _> = found.iter().map(|image| (identity_of(table, image), image)).collect();
         let data: Vec<_> =
             self.insert_columns.iter().copied().filter(|&at| table.columns[at].role == Role::Data).collect();
         let wrong = self.restored().filter(|wanted| {
-            let found = found.get(&pick(wanted, &table.identity.columns));
+            let found = found.get(&identity_of(table, wanted));
             found.is_none_or(|found| data.iter().any(|&at| found[at] != wanted[at]))
         });
         Obstacle::check(wrong.map(|image| Conflict::over(table, image, "does not take its old values back")))
@@ -121,6 +125,8 @@ pub struct TableUndo<'a> {
     positions: Vec<Option<usize>>,
     /// The recorded columns that make up the table's identity.
     identity: Vec<u32>,
+    rows: Vec<RecordedRow>,
+    cells: Vec<Cell<'a>>,
 }
 
 impl<'a> TableUndo<'a> {
@@ -144,9 +150,11 @@ impl<'a> TableUndo<'a> {
             old.id != namesake.id && table.columns.iter().any(is_it)
         };
         let has_new_columns = positions.iter().flatten().count() < table.columns.len();
-        let used: HashSet<_> =
-            recorded.rows.iter().flat_map(|row| &row.cells).map(|cell| cell.column).collect();
-        for (at, old) in recorded.columns.iter().enumerate().filter(|(at, _)| used.contains(&(*at as u32))) {
+        let damaged = || Obstacle::new(format!("the undo record of {name} is damaged"));
+        let (rows, cells) = recorded.unpack().ok_or_else(damaged)?;
+        let mut used = vec![false; recorded.columns.len()];
+        cells.iter().for_each(|cell| used[cell.column as usize] = true);
+        for (at, old) in recorded.columns.iter().enumerate().filter(|(at, _)| used[*at]) {
             match positions[at] {
                 Some(now) if table.columns[now].encoding != old.encoding => {
                     return Err(changed(format!("the type of column {}", old.name)));
@@ -172,7 +180,7 @@ impl<'a> TableUndo<'a> {
         if !identity.iter().map(|&at| positions[at as usize]).eq(now) {
             return Err(changed("the primary key".to_owned()));
         }
-        Ok(Self { recorded, table, positions, identity })
+        Ok(Self { recorded, table, positions, identity, rows, cells })
     }
 
     /// The table as it is now.
@@ -182,9 +190,13 @@ impl<'a> TableUndo<'a> {
 
     /// The identities that the statement left or vacated: the rows to read for [`plan`](Self::plan).
     pub fn keys(&self) -> Vec<Vec<Value>> {
-        let mut seen = HashSet::default();
-        let both = self.recorded.rows.iter().flat_map(|row| [self.key_after(row), self.key_before(row)]);
-        both.flatten().filter(|key| seen.insert(key.clone())).collect()
+        let left = || self.rows.iter().filter_map(|row| self.key_after(row));
+        let mut vacated: Vec<_> = self.rows.iter().filter_map(|row| self.key_vacated(row)).collect();
+        if !vacated.is_empty() {
+            let taken: HashSet<_> = left().collect();
+            vacated.retain(|key| !taken.contains(key));
+        }
+        left().chain(vacated).map(|key| self.owned(&key)).collect()
     }
 
     /// The identities of the rows that the statement inserted, or in which it changed one of `columns`.
@@ -193,61 +205,70 @@ impl<'a> TableUndo<'a> {
             row.inserted
                 || self.cells(row).any(|(at, cell)| columns.contains(&at) && cell.before != cell.after)
         };
-        self.recorded.rows.iter().filter(writes).filter_map(|row| self.key_after(row))
+        self.rows.iter().filter(writes).filter_map(|row| Some(self.owned(&self.key_after(row)?)))
     }
 
-    fn key_before(&self, row: &RecordedRow) -> Option<Vec<Value>> {
-        (!row.inserted).then(|| self.key(row, |cell| &cell.before))
+    /// The identity that the row had, if it has it no longer.
+    fn key_vacated(&self, row: &RecordedRow) -> Option<RowKey<'a>> {
+        let before = (!row.inserted).then(|| self.key(row, |cell| cell.before));
+        before.filter(|before| self.key_after(row).as_ref() != Some(before))
     }
 
-    fn key_after(&self, row: &RecordedRow) -> Option<Vec<Value>> {
-        (!row.deleted).then(|| self.key(row, |cell| &cell.after))
+    fn key_after(&self, row: &RecordedRow) -> Option<RowKey<'a>> {
+        (!row.deleted).then(|| self.key(row, |cell| cell.after))
     }
 
-    fn key(&self, row: &RecordedRow, side: fn(&Cell) -> &Value) -> Vec<Value> {
-        let value = |&column: &u32| side(row.cells.iter().find(|cell| cell.column == column)?).clone();
-        self.identity.iter().map(value).collect()
+    fn key(&self, row: &RecordedRow, side: impl Fn(&Cell<'a>) -> Option<&'a [u8]>) -> RowKey<'a> {
+        let cells = &self.cells[row.cells.clone()];
+        self.identity.iter().map(|&column| side(cells.iter().find(|cell| cell.column == column)?)).collect()
     }
 
-    fn cells<'r>(&self, row: &'r RecordedRow) -> impl Iterator<Item = (usize, &'r Cell)> {
-        row.cells.iter().filter_map(|cell| Some((self.positions[cell.column as usize]?, cell)))
+    fn owned(&self, key: &RowKey) -> Vec<Value> {
+        key.iter().map(|&part| self.recorded.value(part)).collect()
+    }
+
+    fn cells(&self, row: &RecordedRow) -> impl Iterator<Item = (usize, &Cell<'a>)> + use<'_, 'a> {
+        let cells = self.cells[row.cells.clone()].iter();
+        cells.filter_map(|cell| Some((self.positions[cell.column as usize]?, cell)))
     }
 
     /// Decides what to write, given the rows that [`keys`](Self::keys) name now.
-    pub fn plan(&self, current: &[Image]) -> Result<Restoration, Obstacle> {
-        let mut current = by_identity(&self.table, current);
-        let newest_first = self.recorded.rows.iter().rev();
-        let rows: Vec<_> =
-            newest_first.map(|row| (row, self.key_after(row).and_then(|key| current.remove(&key)))).collect();
-        // What is left in `current` was not written by the statement, yet has an identity that it vacated.
-        let in_the_way = |row| self.key_before(row).and_then(|key| current.get(&key).copied());
-        Obstacle::check(rows.iter().filter_map(|&(row, now)| match (now, in_the_way(row)) {
-            (None, _) if !row.deleted => Some(self.conflict(row, None, "was deleted by somebody else")),
-            (_, Some(other)) => Some(self.conflict(row, Some(other), "was inserted by somebody else")),
-            (Some(now), None)
-                if self.cells(row).any(|(at, cell)| self.is_data(at) && now[at] != cell.after) =>
-            {
-                Some(self.conflict(row, Some(now), "was changed by somebody else"))
+    pub fn plan(&self, mut current: Vec<Image>) -> Result<Restoration, Obstacle> {
+        let table = &self.table;
+        let mut rows = Vec::with_capacity(self.rows.len());
+        for (row, at) in self.compare(&current)? {
+            let now = at.map(|at| std::mem::take(&mut current[at]));
+            let change =
+                Change { after: (!row.inserted).then(|| self.restored(row, now.as_ref())), before: now };
+            rows.extend((0..table.columns.len()).any(|at| change.alters(&[at])).then_some(change));
+        }
+        let insert_columns =
+            table.stored_columns().filter(|&at| self.positions.contains(&Some(at))).collect();
+        Ok(Restoration { table: table.clone(), insert_columns, rows })
+    }
+
+    /// Each recorded row, newest first, with its place in `current`; if all are as the statement left them.
+    fn compare(&self, current: &[Image]) -> Result<Vec<(&RecordedRow, Option<usize>)>, Obstacle> {
+        let mut places: HashMap<_, _> =
+            current.iter().map(|image| identity_of(&self.table, image)).zip(0..).collect();
+        let place = |row| (row, self.key_after(row).and_then(|key| places.remove(&key[..])));
+        let rows: Vec<(_, Option<usize>)> = self.rows.iter().rev().map(place).collect();
+        // What is left was not written by the statement, yet has an identity that it vacated.
+        let in_the_way = |row| self.key_vacated(row).and_then(|key| Some(&current[*places.get(&key[..])?]));
+        let differs = |row, now: &Image| {
+            self.cells(row).any(|(at, cell)| self.is_data(at) && now[at].as_deref() != cell.after)
+        };
+        Obstacle::check(rows.iter().filter_map(|&(row, at)| {
+            match (at.map(|at| &current[at]), in_the_way(row)) {
+                (None, _) if !row.deleted => Some(self.conflict(row, None, "was deleted by somebody else")),
+                (_, Some(other)) => Some(self.conflict(row, Some(other), "was inserted by somebody else")),
+                (Some(now), None) if differs(row, now) => {
+                    Some(self.conflict(row, Some(now), "was changed by somebody else"))
+                }
+                _ => None,
             }
-            _ => None,
         }))?;
-        let rows = rows.into_iter().map(|(row, now)| Change {
-            before: now.cloned(),
-            after: (!row.inserted).then(|| self.restored(row, now)),
-        });
-        Ok(Restoration {
-            table: self.table.clone(),
-            insert_columns: self
-                .table
-                .stored_columns()
-                .filter(|&at| self.positions.contains(&Some(at)))
-                .collect(),
-            rows: rows
-                .filter(|row| {
-                    row.images().count() == 1 || (0..self.table.columns.len()).any(|at| row.alters(&[at]))
-                })
-                .collect(),
-        })
+        Ok(rows)
     }
 
     fn is_data(&self, at: usize) -> bool {
@@ -258,8 +279,11 @@ impl<'a> TableUndo<'a> {
         let width = self.table.columns.len();
         let mut image = now.map_or_else(|| vec![None; width], |now| now[..width].to_vec());
         // A stamp that has moved on since belongs to a later change, and stays.
-        for (at, cell) in self.cells(row).filter(|(at, cell)| now.is_none_or(|now| now[*at] == cell.after)) {
-            image[at] = cell.before.clone();
+        let is_ours = |(at, cell): &(usize, &Cell)| {
+            now.is_none_or(|now| cell.before != cell.after && now[*at].as_deref() == cell.after)
+        };
+        for (at, cell) in self.cells(row).filter(is_ours) {
+            image[at] = self.recorded.value(cell.before);
         }
         image
     }
@@ -267,11 +291,11 @@ impl<'a> TableUndo<'a> {
     fn conflict(&self, row: &RecordedRow, now: Option<&Image>, problem: &'static str) -> Conflict {
         let column = |(at, cell): (usize, &Cell)| ColumnConflict {
             column: self.table.columns[at].name.clone(),
-            before: cell.before.clone(),
-            written: cell.after.clone(),
+            before: self.recorded.value(cell.before),
+            written: self.recorded.value(cell.after),
             now: now.and_then(|now| now[at].clone()),
         };
-        let key = self.key_after(row).or_else(|| self.key_before(row)).unwrap_or_default();
+        let key = self.owned(&self.key_after(row).or_else(|| self.key_vacated(row)).unwrap_or_default());
         Conflict {
             table: self.table.name.to_string(),
             key: lock_key(&key, &Vec::from_iter(0..key.len())),
@@ -281,6 +305,6 @@ impl<'a> TableUndo<'a> {
     }
 }
 
-fn by_identity<'i>(table: &Table, images: &'i [Image]) -> HashMap<Vec<Value>, &'i Image> {
-    images.iter().map(|image| (pick(image, &table.identity.columns), image)).collect()
+fn identity_of<'i>(table: &Table, image: &'i Image) -> RowKey<'i> {
+    table.identity.columns.iter().map(|&at| image[at].as_deref()).collect()
 }
