@@ -126,6 +126,6 @@ async fn a_wrong_rollback_fails(kind: Kind) {
 }
 
 async fn a_stuck_rollback_fails(kind: Kind) {
-    let reason = failure_with_trigger(kind, "ASSERT NEW.n > OLD.n").await;
+    let reason = failure_with_trigger(kind, "ASSERT NEW.n > 1").await;
     assert!(reason.contains("the rollback is stuck"), "{reason}");
 }

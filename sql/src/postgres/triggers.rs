@@ -109,6 +109,14 @@ impl Triggers {
                     Refusal::new(cause, "let the trigger allow this account to delete"),
                 ));
             }
+            if events.contains(&Event::Update)
+                && body.as_ref().is_some_and(|body| is_one_way(body, shapes_rows))
+            {
+                let cause =
+                    format!("trigger {name} of {table} may keep an undo from restoring the old values");
+                let remedy = "move its rule into the application, or write the table on `pool.plain()`";
+                all.obstacles.push((Event::Update, Refusal::new(cause, remedy)));
+            }
             if shapes_rows {
                 all.note_assignments(trigger, body.as_ref(), &events);
             }
@@ -151,8 +159,61 @@ fn assigned(body: &Tokens) -> impl Iterator<Item = Option<String>> + '_ {
 
 /// Whether a body raises an error or skips the row, before it could decide otherwise.
 fn forbids(body: &Tokens, can_skip: bool) -> bool {
-    let mild = ["DEBUG", "LOG", "INFO", "NOTICE", "WARNING"];
-    let raises = |at: usize| body.is(at, "RAISE") && !body.is_any(at + 1, &mild);
+    let raises = |at: usize| raises(body, at);
     let first = body.all().find(|&at| raises(at) || body.is_any(at, &["IF", "CASE", "LOOP", "RETURN"]));
     first.is_some_and(|at| raises(at) || (can_skip && body.is(at, "RETURN NULL")))
+}
+
+fn raises(body: &Tokens, at: usize) -> bool {
+    body.is(at, "RAISE") && !body.is_any(at + 1, &["DEBUG", "LOG", "INFO", "NOTICE", "WARNING"])
+}
+
+/// Whether a body may allow an update but not its reverse: it rejects rows, or bounds a column, by an old value.
+fn is_one_way(body: &Tokens, can_skip: bool) -> bool {
+    let rejects = body
+        .all()
+        .any(|at| raises(body, at) || body.is(at, "ASSERT") || (can_skip && body.is(at, "RETURN NULL")));
+    let stamps = Routine::read(body.source(), body.syntax()).stamps;
+    let assigned: Vec<_> = assigned(body).flatten().collect();
+    let mut in_message = false;
+    body.all().any(|at| {
+        in_message = body.is(at, "RAISE") || (in_message && !body.is(at, ";"));
+        let Some(column) = body.ident(at + 2).filter(|_| body.is(at, "OLD .") && !in_message) else {
+            return false;
+        };
+        let is_new = |at: usize| body.is(at, "NEW .") && body.ident(at + 2).as_ref() == Some(&column);
+        // Whether it changed is the same question in both directions.
+        let is_symmetric =
+            ["=", ":=", "<>", "!=", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"].iter().any(|test| {
+                let length = test.split(' ').count();
+                let follows_new = at >= length + 3 && body.is(at - length, test) && is_new(at - length - 3);
+                follows_new || (body.is(at + 3, test) && is_new(at + 3 + length))
+            });
+        !is_symmetric && !stamps.contains(&column) && (rejects || assigned.contains(&column))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn one_way_rules_are_told_from_harmless_ones() {
+        for (body, one_way) in [
+            ("IF NEW.step < OLD.step THEN RAISE 'no'; END IF", true),
+            ("IF OLD.state = 'closed' THEN RETURN NULL; END IF", true),
+            ("NEW.best := greatest(NEW.best, OLD.best)", true),
+            ("IF NEW.id <> OLD.id THEN RAISE 'fixed: %', OLD.id; END IF", false),
+            ("IF OLD.id IS DISTINCT FROM NEW.id THEN RAISE 'fixed'; END IF", false),
+            ("IF NEW.price > OLD.price THEN NEW.raised := now(); END IF", false),
+            ("NEW.version := OLD.version + 1; ASSERT NEW.n >= 0", false),
+            ("NEW.created := OLD.created", false),
+        ] {
+            assert_eq!(
+                is_one_way(&read(&format!("BEGIN {body}; RETURN NEW; END")).unwrap(), true),
+                one_way,
+                "{body}"
+            );
+        }
+    }
 }
