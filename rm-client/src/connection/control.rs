@@ -155,13 +155,14 @@ impl<DB: AtDatabase> AtConnection<DB> {
     }
 
     /// Carries out a statement of transaction control that the user wrote.
-    pub(super) async fn control(&mut self, control: &Control, text: &str) -> sqlx::Result<()> {
-        match control {
+    pub(super) async fn control(&mut self, control: &Control, text: &str) -> sqlx::Result<DB::QueryResult> {
+        let done = match control {
             Control::Begin => self.enter(Some(AssertSqlSafe(text).into_sql_str())).await.map(drop),
             Control::Commit => self.leave(None).await,
             Control::Rollback => self.retreat(None).await,
-            _ => self.savepoint(control, text.to_owned()).await,
-        }
+            _ => return self.savepoint(control, text.to_owned()).await,
+        };
+        done.map(|()| DB::QueryResult::default())
     }
 
     pub(super) async fn discard_savepoint(&mut self, name: String) -> sqlx::Result<()> {
@@ -175,10 +176,10 @@ impl<DB: AtDatabase> AtConnection<DB> {
 
     async fn release_savepoint(&mut self, name: String) -> sqlx::Result<()> {
         let text = format!("RELEASE SAVEPOINT {name}");
-        self.savepoint(&Control::Release(name), text).await
+        self.savepoint(&Control::Release(name), text).await.map(drop)
     }
 
-    async fn savepoint(&mut self, control: &Control, text: String) -> sqlx::Result<()> {
+    async fn savepoint(&mut self, control: &Control, text: String) -> sqlx::Result<DB::QueryResult> {
         let Some(journal) = &mut self.journal else {
             return Err(refused(Refusal::new("a savepoint needs a local transaction", "call `begin` first")));
         };
@@ -192,6 +193,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
         let result = Query::<DB>::raw(AssertSqlSafe(text)).run(held).await;
         held.busy = false;
         journal.follow(savepoints, result.is_ok().then_some(control));
-        result.map(drop).inspect_err(|error| self.note_failure(error))
+        let output = result.inspect_err(|error| self.note_failure(error))?;
+        Ok(output.into_iter().find_map(|item| item.left()).unwrap_or_default())
     }
 }

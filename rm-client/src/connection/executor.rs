@@ -86,8 +86,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
         let mut output = Vec::new();
         for statement in statements {
             if let Kind::Control(control) = &statement.kind {
-                self.control(control, statement.tokens.source()).await?;
-                output.push(Either::Left(DB::QueryResult::default()));
+                output.push(Either::Left(self.control(control, statement.tokens.source()).await?));
                 continue;
             }
             self.ensure_usable()?;
