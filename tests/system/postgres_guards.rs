@@ -195,6 +195,22 @@ rig.undoes_in("UPDATE t SET v = 0", &[true]).await;
         assert!(matches!(Error::of(&error), Some(Error::Refused(_))), "{error}");
     }
 
+    async fn a_statement_may_not_refer_to_a_row_that_it_removes() {
+        let rig = Rig::new("CREATE TABLE t (id int PRIMARY KEY, up int REFERENCES t ON DELETE CASCADE ON UPDATE SET NULL INITIALLY DEFERRED);
+            INSERT INTO t VALUES (1, NULL), (2, 1), (3, NULL)").await;
+        let before = rig.db.snapshot().await;
+        for sql in [
+            "WITH d AS (DELETE FROM t WHERE id = 1 RETURNING id) INSERT INTO t SELECT 4, id FROM d",
+            "WITH d AS (DELETE FROM t WHERE id = 1 RETURNING id) UPDATE t SET up = 2 FROM d WHERE t.id = 3",
+            "UPDATE t SET id = 9, up = 3 WHERE id = 3",
+        ] {
+            let error = rig.tc.client.transaction("test", rig.pool.execute(sql)).await.unwrap_err();
+            let error = error.body_error().unwrap().to_string();
+            assert!(error.contains("that it also deletes or changes"), "{sql}: {error}");
+        }
+        before.assert_same(&rig.db.snapshot().await);
+    }
+
     async fn pools_agree_on_one_set_of_tables() {
         let (tc, db) = (TestTc::start().await, TestDb::new(Kind::Postgres).await);
         let wrap = async |options: AtOptions| options.wrap(&tc.client, db.pool::<Postgres>().await).await;

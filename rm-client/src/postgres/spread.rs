@@ -6,7 +6,7 @@ use foldhash::{HashMap, HashSet};
 use sqlx::{AssertSqlSafe, Postgres};
 use tutti_sql::{
     Refusal,
-    rows::{Action, Changes, Table, TableName, Value, pick},
+    rows::{Action, Change, Changes, ForeignKey, Table, TableName, Value, pick},
 };
 
 use super::{
@@ -52,7 +52,9 @@ pub(super) async fn run(
         }
         _ => rehearse(session, bound, query, &mut cascade).await?,
     };
+    let references = if bound.spreading.is_empty() { Vec::new() } else { new_references(&written) };
     cascade.finish(session, &mut written).await?;
+    references.iter().try_for_each(|reference| check_untouched(reference, &written))?;
     if frozen && !written.is_empty() {
         catalog::confirm(session, &bound.capture.guard, &written).await?;
     }
@@ -121,6 +123,45 @@ async fn follow(
         let known = followed.entry((table.name.clone(), effect.clone())).or_default();
         known.extend(images.iter().map(|image| pick(image, &table.identity.columns)));
         cascade.follow(session, &table, &images, effect).await?;
+    }
+    Ok(())
+}
+
+/// A table, one of its foreign keys, and the values to which a statement has made rows refer.
+type NewReferences = (TableName, ForeignKey, HashSet<Vec<Value>>);
+
+fn new_references(written: &[Changes]) -> Vec<NewReferences> {
+    let mut references = Vec::new();
+    for Changes { table, rows } in written {
+        for fk in &table.foreign_keys {
+            let images = rows.iter().filter(|row| row.alters(&fk.parts)).filter_map(|row| row.after.as_ref());
+            let values = images.map(|image| pick(image, &fk.parts)).filter(|value| !value.contains(&None));
+            references.push((table.name.clone(), fk.clone(), values.collect()));
+        }
+    }
+    references
+}
+
+/// A foreign key acts after the statement has returned its rows, so it must not act on a reference just made.
+fn check_untouched((child, fk, values): &NewReferences, written: &[Changes]) -> Result<(), Refusal> {
+    for Changes { table, rows } in written.iter().filter(|changes| changes.table.name == fk.parent) {
+        let Some(key) = table.key(&fk.parent_key) else { continue };
+        let acts = |row: &&Change| {
+            row.alters(&key.columns)
+                && if row.after.is_none() { fk.on_delete } else { fk.on_update } != Action::None
+        };
+        if rows
+            .iter()
+            .filter(acts)
+            .flat_map(|row| &row.before)
+            .any(|image| values.contains(&pick(image, &key.parts)))
+        {
+            let cause = format!(
+                "the statement makes a row of {child} refer to a key of {} that it also deletes or changes",
+                fk.parent
+            );
+            return Err(Refusal::new(cause, "do the two in separate statements"));
+        }
     }
     Ok(())
 }
