@@ -160,6 +160,18 @@ async fn every_value_comes_back_in_its_own_storage_class() {
     }
 }
 
+/// Where every column has an affinity, rows travel packed, and their reals as decimal text.
+#[tokio::test]
+async fn packed_rows_are_exact() {
+    let setup = "CREATE TABLE t (id INTEGER PRIMARY KEY, r REAL, s TEXT, n NUMERIC);
+        INSERT INTO t (r, s, n) SELECT column1, column1, column1 FROM (VALUES (''), (NULL), ('N'), (1), (-0.0), ('-0.0'),
+          (9e999), (-9e999), (5e-324), (1.7976931348623157e308), (-9223372036854775808), (x''), (x'2c00'), ('1''a,2#'),
+          (char(0) || ','), (CAST(x'ff00c3' AS TEXT)), ('é'));
+        WITH RECURSIVE down(x) AS (SELECT 1.7e308 UNION ALL SELECT x / -1.3700000001 FROM down WHERE abs(x) > 1e-322)
+        INSERT INTO t (r) SELECT x FROM down";
+    exact(setup, &["DELETE FROM t WHERE id % 2", "UPDATE t SET r = s, s = n, n = r / 3 WHERE abs(id)"]).await;
+}
+
 #[tokio::test]
 async fn rows_are_told_apart_without_a_usable_key() {
     exact(
@@ -272,6 +284,11 @@ async fn last_insert_rowid_and_changes_are_the_users() {
             ask,
             "UPDATE t SET v = 9 WHERE v = abs(100)",
             "INSERT OR IGNORE INTO t (v) SELECT 9 WHERE changes() = 0",
+            ask,
+            "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 700) INSERT INTO u SELECT i FROM n",
+            "UPDATE u SET t = 0 WHERE t > 100",
+            ask,
+            "DELETE FROM u",
             ask,
         ],
     )

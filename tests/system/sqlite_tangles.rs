@@ -15,8 +15,8 @@ use crate::sqlite::outcome;
 fn alternatives(rule: &str) -> &'static [&'static str] {
     match rule {
         "body" => &[
-            "(k INTEGER PRIMARY KEY {on}, a {type} UNIQUE {on}, b {type} {reference}, g AS (a || b))",
-            "(k {type} PRIMARY KEY {on}, a {type} NOT NULL {on} DEFAULT 2 UNIQUE, b {reference}) WITHOUT ROWID",
+            "(k INTEGER PRIMARY KEY {on}, a {type} UNIQUE {on}, b {type} {reference}, g TEXT AS (a || b))",
+            "(k {type} PRIMARY KEY {on}, a {type} NOT NULL {on} DEFAULT 2 UNIQUE, b {type} {reference}) WITHOUT ROWID",
             "(k {type} PRIMARY KEY {reference}, a {type} UNIQUE, b {type}, g AS (a + b) STORED UNIQUE {on})",
             "(k {type} {null} PRIMARY KEY, a {type} UNIQUE {reference}, b {type} DEFAULT 1 {reference})",
         ],

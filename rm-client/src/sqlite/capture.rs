@@ -77,7 +77,9 @@ impl<'a> Run<'a> {
             }
             match (step, item) {
                 (Step::Statement, item) | (Step::Returning, item @ Either::Left(_)) => self.output.push(item),
-                (_, Either::Right(row)) => self.journal.add(step, values::read(&row)?),
+                (_, Either::Right(row)) => {
+                    self.journal.add(step, values::read(&row)?).ok_or_else(values::garbled)?
+                }
                 (_, Either::Left(_)) => {}
             }
         }

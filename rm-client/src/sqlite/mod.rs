@@ -116,9 +116,9 @@ impl Dialect for Sqlite {
         let layout = catalog::schema(session).await?.layout(&table.name.name).ok_or(Failure::Stale)?;
         let mut images = Vec::new();
         for lookup in layout.lookups(columns, values) {
-            values::run(session.conn, lookup, |row| images.push(layout.image(row))).await?;
+            values::run(session.conn, lookup, |row| layout.images(row, &mut images)).await?;
         }
-        let mut seen = HashSet::default();
+        let mut seen = HashSet::with_capacity_and_hasher(images.len(), Default::default());
         images.retain(|image| seen.insert(pick(image, &table.identity.parts)));
         Ok(images)
     }
@@ -143,7 +143,7 @@ impl Dialect for Sqlite {
         let schema = catalog::schema(session).await?;
         for restoration in step {
             for statement in schema.restore(restoration).ok_or(Failure::Stale)? {
-                values::run(session.conn, statement, drop).await?;
+                values::run(session.conn, statement, |_| Some(())).await?;
             }
         }
         Ok(())

@@ -79,13 +79,25 @@ pub(super) async fn store(conn: &mut SqliteConnection, undo: NewUndo<'_>) -> sql
         let rows = conn.fetch_all(insert.bind(undo.xid).bind(UNDO_FORMAT).bind(chunk)).await?;
         users_count = users_count.or(rows.first().map(|row| row.try_get::<i64, _>(0)).transpose()?);
     }
-    // `changes()` must go on telling of the user's last statement, and only a write of as many rows sets it.
-    if let Some(count) = users_count.filter(|&count| count != 1) {
-        let sql = "WITH RECURSIVE times(n) AS (SELECT 1 WHERE ?1 > 0 UNION ALL SELECT n + 1 FROM times WHERE n < ?1) \
-                   INSERT OR REPLACE INTO main.tutti_resource SELECT r.* FROM times, main.tutti_resource r";
-        conn.execute(sqlx::query(sql).bind(count)).await?;
-    }
-    Ok(())
+    restore_changes(conn, users_count.unwrap_or(1)).await
+}
+
+/// `changes()` must go on telling of the user's last statement, and only a write of as many rows sets it.
+async fn restore_changes(conn: &mut SqliteConnection, count: i64) -> sqlx::Result<()> {
+    let sql = match count {
+        1 => return Ok(()),
+        ..500 => {
+            "WITH RECURSIVE times(n) AS (SELECT 1 WHERE ?1 > 0 UNION ALL SELECT n + 1 FROM times WHERE n < ?1) \
+             INSERT OR REPLACE INTO main.tutti_resource SELECT r.* FROM times, main.tutti_resource r"
+        }
+        // Far cheaper for each row, but it expires the prepared statements.
+        _ => {
+            "CREATE TEMP TABLE tutti_count AS \
+             SELECT NULL FROM json_each('[' || replace(hex(zeroblob(?1 - 1)), '00', '0,') || '0]'); \
+             DELETE FROM temp.tutti_count; DROP TABLE temp.tutti_count"
+        }
+    };
+    conn.execute(sqlx::query(sql).bind(count)).await.map(drop)
 }
 
 /// The transaction's write lock shows that the branch's own has ended.

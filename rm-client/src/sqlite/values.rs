@@ -48,11 +48,15 @@ fn bind(arguments: &mut SqliteArguments, value: &Value) -> Result<(), BoxDynErro
     }
 }
 
+pub(super) fn garbled() -> sqlx::Error {
+    sqlx::Error::Protocol("SQLite's packed rows do not add up".into())
+}
+
 /// Runs a statement, and hands over each of its rows.
 pub(super) async fn run(
     conn: &mut SqliteConnection,
     statement: Bound,
-    mut take: impl FnMut(Vec<Value>),
+    mut take: impl FnMut(Vec<Value>) -> Option<()>,
 ) -> sqlx::Result<()> {
     let mut arguments = SqliteArguments::default();
     statement
@@ -65,7 +69,7 @@ pub(super) async fn run(
     let mut items = conn.fetch_many(query);
     while let Some(item) = items.try_next().await? {
         if let Either::Right(row) = item {
-            take(read(&row)?);
+            take(read(&row)?).ok_or_else(garbled)?;
         }
     }
     Ok(())

@@ -21,11 +21,11 @@ pub(super) fn statements(
     target: &TableRef,
     script: &mut Builder,
 ) -> Option<()> {
-    let (all, list) = (tokens.all(), layout.list());
+    let (all, list) = (tokens.all(), layout.query_list());
     let own = tokens.text(all.clone());
     let clauses = tokens.clauses(target.end..all.end, &["FROM", "WHERE", "RETURNING", "ORDER BY", "LIMIT"]);
     let has_returning = tokens.find(all.clone(), &["RETURNING"]).is_some();
-    let returning = || format!("{own} RETURNING {list}");
+    let returning = || format!("{own} RETURNING {}", layout.list());
     if write.resolves || layout.resolves {
         return None;
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::{layout::Layout, script::Step, value::Datum};
+use super::{layout::Layout, packed, script::Step, value::Datum};
 use crate::rows::{Change, Changes, Image, Value, pick};
 
 /// What a row of the triggers' log says.
@@ -35,12 +35,18 @@ impl Entry {
 #[derive(Debug)]
 pub struct Journal(Vec<Places>);
 
+#[derive(Debug, PartialEq, Eq, Hash)]
+enum Place {
+    Rowid(i64),
+    Key(Box<[Value]>),
+}
+
 /// What was and what is at each rowid or primary key of one table.
 #[derive(Debug)]
 struct Places {
     layout: Arc<Layout>,
     rows: Vec<Change>,
-    by_key: HashMap<Vec<Value>, usize>,
+    by_key: HashMap<Place, usize>,
     last_seen: usize,
     moves: Vec<(usize, usize)>,
 }
@@ -58,8 +64,17 @@ impl Journal {
         Self(tables.iter().map(places).collect())
     }
 
-    /// Takes one row of a step.
-    pub fn add(&mut self, step: Step, mut row: Vec<Value>) {
+    /// Takes one row of a step; `None` if it is not what that step gives.
+    pub fn add(&mut self, step: Step, row: Vec<Value>) -> Option<()> {
+        let is_packed = match step {
+            Step::Before(table) | Step::After(table) | Step::Locked(table) => self.0[table].layout.packs(),
+            Step::Log => self.0.iter().all(|places| places.layout.packs()),
+            _ => false,
+        };
+        packed::rows(row, is_packed, |row| self.add_one(step, row))
+    }
+
+    fn add_one(&mut self, step: Step, mut row: Vec<Value>) {
         match step {
             Step::Before(table) => self.0[table].note(Entry::Seen, row),
             Step::After(table) => self.0[table].settle(row),
@@ -87,9 +102,11 @@ impl Places {
     /// The position of the image's key in `rows`, and whether it is new there.
     fn place(&mut self, image: &Image) -> (usize, bool) {
         let next = self.rows.len();
-        let rowid = [self.layout.locator[0].0];
-        let key = if self.layout.has_rowid() { &rowid[..] } else { &self.layout.table.identity.parts };
-        let at = *self.by_key.entry(pick(image, key)).or_insert(next);
+        let place = match image[self.layout.locator[0].0].as_deref().and_then(Datum::decode) {
+            Some(Datum::Integer(rowid)) if self.layout.has_rowid() => Place::Rowid(rowid),
+            _ => Place::Key(pick(image, &self.layout.table.identity.parts).into()),
+        };
+        let at = *self.by_key.entry(place).or_insert(next);
         self.rows.extend((at == next).then_some(Change { before: None, after: None }));
         (at, at == next)
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     SYNTAX,
     catalog::{IndexInfo, Reference, TableInfo},
-    quote,
+    packed, quote,
     value::{Affinity, Collation},
 };
 use crate::{
@@ -317,15 +317,34 @@ impl Layout {
         format!("main.{}", quote(&self.table.name.name))
     }
 
+    /// Whether queries give its rows packed. Columns without affinity rule that out.
+    pub(super) fn packs(&self) -> bool {
+        self.types.iter().all(|(affinity, _)| *affinity != Affinity::None)
+    }
+
+    /// The select list of a query whose rows [`images`](Self::images) takes.
+    pub(super) fn query_list(&self) -> String {
+        if self.packs() { packed::list(self.values()) } else { self.list() }
+    }
+
+    /// Adds the images that one row of a query holds; `None` if it is not such a row.
+    pub fn images(&self, row: Vec<Value>, images: &mut Vec<Image>) -> Option<()> {
+        packed::rows(row, self.packs(), |row| images.push(self.image(row)))
+    }
+
     /// The select list whose rows [`image`](Self::image) takes.
     pub(super) fn list(&self) -> String {
+        self.values().collect::<Vec<_>>().join(", ")
+    }
+
+    fn values(&self) -> impl Iterator<Item = &str> {
         // Computing a column costs time and may fail, and only a key has any use for it.
         let is_needless = |at: usize| {
             self.table.columns.get(at).is_some_and(|column| column.role == Role::Generated)
                 && self.probes.iter().all(|&(source, _)| source != at)
         };
-        let sql = |at| if is_needless(at) { "NULL" } else { self.selected[at].as_str() };
-        (0..self.selected.len()).map(sql).collect::<Vec<_>>().join(", ")
+        let sql = move |at| if is_needless(at) { "NULL" } else { self.selected[at].as_str() };
+        (0..self.selected.len()).map(sql)
     }
 
     /// The locator, as the left side of a comparison.
@@ -334,7 +353,7 @@ impl Layout {
     }
 
     /// Makes an image of a selected row.
-    pub fn image(&self, mut row: Vec<Value>) -> Image {
+    pub(super) fn image(&self, mut row: Vec<Value>) -> Image {
         row.resize(self.selected.len(), None);
         for &(source, collation) in &self.probes {
             row.push(collation.comparable(&row[source]));

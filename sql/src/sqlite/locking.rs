@@ -90,7 +90,7 @@ pub(super) fn script(schema: &Schema, tokens: &Tokens) -> Result<Script, Refusal
         let parts = layout.locator.iter().map(part).collect::<Vec<_>>().join(", ");
         // Otherwise SQLite drops the user's columns, and may then choose another index and so other rows.
         let chosen = format!("WITH tutti_chosen AS MATERIALIZED ({with} SELECT {list}{parts} {rest})");
-        let (list, table, key) = (layout.list(), layout.name(), layout.located());
+        let (list, table, key) = (layout.query_list(), layout.name(), layout.located());
         format!("SELECT {list} FROM {table} WHERE ({key}) IN ({chosen} SELECT {names} FROM tutti_chosen)")
     };
     let lookups: Vec<_> = locked.iter().map(lookup).collect();

@@ -8,6 +8,7 @@ mod direct;
 mod journal;
 mod layout;
 mod locking;
+mod packed;
 mod plan;
 mod reach;
 mod schema;

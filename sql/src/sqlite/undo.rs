@@ -31,11 +31,15 @@ fn over(head: &str, rows: &[Vec<Value>], tail: &str) -> Vec<Bound> {
         Some(Datum::Text(text)) if str::from_utf8(text).is_err() => "CAST(? AS TEXT)",
         _ => "?",
     };
-    let tuple = |row: &Vec<Value>| row.iter().map(placeholder).collect::<Vec<_>>().join(", ");
-    let statement = |rows: &[Vec<Value>]| Bound {
-        sql: format!("{head} VALUES ({}){tail}", rows.iter().map(tuple).collect::<Vec<_>>().join("), (")),
-        arguments: rows.concat(),
-        recurs: [1, most].contains(&rows.len()),
+    let statement = |rows: &[Vec<Value>]| {
+        let mut sql = format!("{head} VALUES ");
+        for (index, row) in rows.iter().enumerate() {
+            sql += if index == 0 { "(" } else { "), (" };
+            for (at, value) in row.iter().enumerate() {
+                sql.extend([if at == 0 { "" } else { ", " }, placeholder(value)]);
+            }
+        }
+        Bound { sql: sql + ")" + tail, arguments: rows.concat(), recurs: [1, most].contains(&rows.len()) }
     };
     rows.chunks(most).map(statement).collect()
 }
@@ -48,7 +52,7 @@ impl Layout {
     /// Queries for the rows whose `columns` equal one of `values`. A row may come more than once.
     pub fn lookups(&self, columns: &[usize], values: &[Vec<Value>]) -> Vec<Bound> {
         let by = |side: &str, values: &[Vec<Value>]| {
-            let (list, table) = (self.list(), self.name());
+            let (list, table) = (self.query_list(), self.name());
             over(&format!("SELECT {list} FROM {table} WHERE ({side}) IN (SELECT * FROM ("), values, "))")
         };
         let (key, compared): (Vec<_>, Vec<_>) = self.primary_key.iter().cloned().unzip();

@@ -5,6 +5,7 @@
 
 use super::{
     journal::Entry,
+    packed,
     reach::Watch,
     script::{Builder, Step},
 };
@@ -25,12 +26,17 @@ pub(super) fn statements(statement: &str, tables: &[Watch], script: &mut Builder
             count += 1;
         }
     }
-    script.add(Step::Statement, statement).add(Step::Log, "SELECT * FROM temp.tutti_log ORDER BY rowid");
+    let columns: Vec<_> =
+        ["tag".to_owned()].into_iter().chain((0..width).map(|at| format!("v{at}"))).collect();
+    let packs = tables.iter().all(|watch| watch.layout.packs());
+    let list = if packs { packed::list(columns.iter().map(String::as_str)) } else { "*".to_owned() };
+    let log = format!("SELECT {list} FROM (SELECT * FROM temp.tutti_log ORDER BY rowid)");
+    script.add(Step::Statement, statement).add(Step::Log, log);
     for (index, Watch { layout, .. }) in tables.iter().enumerate() {
         let keys = cells(layout.locator.iter().map(|&(at, _)| at));
         let tags = format!("{} AND {}", Entry::Seen.tag(index), Entry::Moving.tag(index));
         let logged = format!("SELECT {keys} FROM temp.tutti_log WHERE tag BETWEEN {tags}");
-        let (list, table, key) = (layout.list(), layout.name(), layout.located());
+        let (list, table, key) = (layout.query_list(), layout.name(), layout.located());
         script.add(Step::After(index), format!("SELECT {list} FROM {table} WHERE ({key}) IN ({logged})"));
     }
     for number in 0..count {
