@@ -222,7 +222,10 @@ impl Schema {
             return;
         }
         let parent_columns = if rng.percent(70) { keys[0] } else { *rng.pick(&keys) }.clone();
-        let nullable = at == own || rng.percent(70);
+        // MariaDB allows no key that could cascade a NULL into a column that takes none.
+        let passes_null =
+            self.kind == Kind::MariaDb && parent_columns.iter().any(|&at| parent.columns[at].nullable);
+        let nullable = at == own || rng.percent(70) || passes_null;
         let add = |&theirs: &usize| {
             table.add(format!("r{}", table.columns.len()), parent.columns[theirs].ty, nullable)
         };
