@@ -1,7 +1,7 @@
 //! The AT engine, through what is the same on every database.
 
-mod interruptions;
 mod check;
+mod interruptions;
 mod locks;
 mod orm;
 mod phase_two;

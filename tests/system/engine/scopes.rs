@@ -88,7 +88,7 @@ async fn one_bad_statement_stops_a_whole_text<DB: Driver>(db: TestDb) {
 async fn local_writes_fail_closed_without_a_coordinator<DB: Driver>(db: TestDb) {
     let Bank { db, tc, .. } = Bank::<DB>::open(db).await;
     let impatient =
-        tutti_tm::Client::builder(&tc.server.url()).patience(std::time::Duration::from_millis(200));
+        tutti_tm::Client::builder(tc.server.url()).patience(std::time::Duration::from_millis(200));
     let pool = AtPool::new(&impatient.connect().await.unwrap(), db.pool::<DB>().await).await.unwrap();
     tc.server.stop().await;
     let error = ours(run(&pool.local(), &add(1, 1)).await);
