@@ -43,7 +43,12 @@ impl Rig {
         let seen = tx.scope(outcome(&self.pool, sql)).await.concat();
         assert!(!seen.contains("failed: "), "{sql}: {seen}");
         administer(&self.db, outside).await;
-        tx.rollback().await.progress
+        let rollback = tx.rollback().await;
+        if rollback.progress != Progress::UnderWay {
+            return rollback.progress;
+        }
+        self.tc.settled(&[&self.db]).await;
+        Progress::Done
     }
 
     /// Checks that `sql` changes something, and that a rollback takes it all back.
@@ -53,7 +58,8 @@ impl Rig {
         let seen = tx.scope(outcome(&self.pool, sql)).await.concat();
         assert!(before != self.db.snapshot().await, "{sql} changed nothing: {seen}");
         let rollback = tx.rollback().await;
-        assert_eq!(rollback.progress, Progress::Done, "{sql}: {rollback:?}");
+        assert_ne!(rollback.progress, Progress::NeedsAttention, "{sql}: {rollback:?}");
+        self.tc.settled(&[&self.db]).await;
         before.assert_same(&self.db.snapshot().await);
     }
 

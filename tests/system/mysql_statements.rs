@@ -137,6 +137,7 @@ async fn replaces_and_ignores(kind: Kind) {
         "REPLACE INTO t (sku, n) VALUES ('c', 1), ('k', 1), ('k', 2)",
         "REPLACE INTO t VALUES (20, 'x', 1), (20, 'y', 1), (21, 'y', 1)",
         "REPLACE INTO u SELECT id, 'x', 0 FROM t",
+        "REPLACE INTO u VALUES (1, 'Ý', 0), (8, 'b', 0)",
         "INSERT IGNORE INTO t VALUES (1, 'z', 1), (30, 'J', 1), (31, 'w', 1), (31, 'v', 1)",
         "INSERT IGNORE INTO t (sku) VALUES (?), (?), (NULL) <- j <- s",
         "INSERT IGNORE INTO u VALUES (NULL, 'much too long', 1), (1, 'x', 1)",
@@ -237,6 +238,10 @@ async fn cascades(kind: Kind) {
         "UPDATE p SET code = 'lost' WHERE id = 6",
     ];
     exact(kind, setup, &statements).await;
+    // MySQL stops at the first row that a cascade has already deleted.
+    let setup = "CREATE TABLE t (id INT PRIMARY KEY, n INT, up INT, FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE);
+        INSERT INTO t VALUES (1, 1, NULL), (2, 2, 1), (3, 3, NULL)";
+    exact(kind, setup, &["DELETE FROM t ORDER BY n"]).await;
 }
 
 async fn triggers_that_only_assign(kind: Kind) {

@@ -239,7 +239,9 @@ impl<'a> Capture<'a, '_> {
     /// Whether another session has committed one of these rows, which were missing before the write. They are
     /// locked now, so if one is still missing at the next attempt, this transaction had deleted it.
     pub fn raced(&mut self, committed: impl IntoIterator<Item = Vec<Value>>) -> bool {
-        committed.into_iter().fold(false, |raced, key| self.visible.insert(key) || raced)
+        let known = self.visible.len();
+        self.visible.extend(committed);
+        self.visible.len() > known
     }
 
     /// The last resort: reads every row of each target before and after.

@@ -143,7 +143,11 @@ impl<'a> Capture<'a, '_> {
             after.retain(|image| !passing.contains(&place(image)));
         }
 
-        let is_found = !forecast.may_drift
+        // A row that was not found where it was expected could pass for a repeat of another.
+        let is_key = |at: &usize| forecast.keys.iter().any(|key| key.columns.contains(at));
+        let keeps_keys =
+            matches!(&plan.on_conflict, OnConflict::Update(set) if !plan.ignore && !set.iter().any(is_key));
+        let is_found = !(forecast.may_drift || (keeps_keys && expected.is_ascii()))
             || after.len() >= expected.count()
             || expected.are_among(before.iter().chain(&after));
         let rows = difference(table, before, after, matches!(plan.on_conflict, OnConflict::Update(_)));

@@ -3,7 +3,7 @@
 use foldhash::{HashMap, HashSet};
 use tutti_sql::{
     mysql::{Aim, Matching, Verb, identity},
-    rows::{Change, Changes, Image, Value},
+    rows::{Change, Changes, Image, Table, Value},
 };
 
 use super::{
@@ -59,16 +59,11 @@ impl Capture<'_, '_> {
             let table = &target.known.layout.table;
             let check = late.then(|| self.check());
             let after = match plan.verb {
-                Verb::Delete if plan.thorough => Vec::new(),
+                // MySQL may stop early once a cascade has deleted a row that it was about to.
+                Verb::Delete if plan.thorough && affected(&output) == before.len() => Vec::new(),
                 _ => target.known.fetch_rows(self.session, &next, check).await?,
             };
-            let mut after: HashMap<_, _> =
-                after.into_iter().map(|image| (identity(table, &image), image)).collect();
-            let pair = |(before, key): (Image, Vec<Value>)| Change {
-                before: Some(before),
-                after: after.remove(&key),
-            };
-            let rows: Vec<_> = before.into_iter().zip(next).map(pair).collect();
+            let rows = pair(table, before, &next, after);
             if plan.verb == Verb::Update && rows.iter().any(|row| row.after.is_none()) {
                 return Ok(Attempt::Again(Care::Whole));
             }
@@ -115,7 +110,10 @@ impl Capture<'_, '_> {
         let mut seen = HashSet::default();
         for mut row in found {
             for (at, target) in plan.targets.iter().enumerate().rev() {
-                let image = row.split_off(row.len().saturating_sub(target.layout.width()));
+                let image = match row.len().saturating_sub(target.layout.width()) {
+                    0 => std::mem::take(&mut row),
+                    start => row.split_off(start),
+                };
                 // A join may give a row twice, or none.
                 if plan.joined {
                     let key = identity(&target.layout.table, &image);
@@ -130,6 +128,19 @@ impl Capture<'_, '_> {
         }
         Ok(Some(matched))
     }
+}
+
+/// Joins each row `before` with the one `after` that has its `next` identity.
+fn pair(table: &Table, before: Vec<Image>, next: &[Vec<Value>], after: Vec<Image>) -> Vec<Change> {
+    let has =
+        |(image, key): (&Image, &Vec<Value>)| table.identity.columns.iter().map(|&at| &image[at]).eq(key);
+    let change = |(before, after)| Change { before: Some(before), after };
+    // Both were usually read in the order of the key.
+    if after.len() == next.len() && after.iter().zip(next).all(has) {
+        return before.into_iter().zip(after.into_iter().map(Some)).map(change).collect();
+    }
+    let mut after: HashMap<_, _> = after.into_iter().map(|image| (identity(table, &image), image)).collect();
+    before.into_iter().zip(next.iter().map(|key| after.remove(key))).map(change).collect()
 }
 
 /// Adds the rows that a table has under a second alias.

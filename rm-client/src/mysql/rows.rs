@@ -57,7 +57,10 @@ pub(super) async fn search(
     for query in layout.select(lookup, values, free) {
         images.append(&mut read(session.conn, bound(query)?, layout.width()).await?);
     }
-    if values.len() > 1 && !layout.table.identity.columns.is_empty() {
+    if values.len() > 1
+        && !layout.sorts(&lookup.columns, values.len())
+        && !layout.table.identity.columns.is_empty()
+    {
         dedup(&layout.table, &mut images);
     }
     Ok(images)

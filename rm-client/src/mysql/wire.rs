@@ -139,7 +139,7 @@ pub(super) fn values(row: &MySqlRow, width: usize) -> sqlx::Result<Image> {
     Ok(cells.iter().map(|cell| cell.map(|cell| joined.split_to(cell.len()))).collect())
 }
 
-/// Runs `query`, and gives the last `width` columns of each row; all of them if `width` is `usize::MAX`.
+/// Runs `query`, and gives the last `width` columns of each row.
 pub(super) async fn read(
     conn: &mut MySqlConnection,
     query: Query<MySql>,

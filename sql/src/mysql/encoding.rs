@@ -55,6 +55,8 @@ pub(super) enum Encoding {
     },
     Float {
         single: bool,
+        /// It has a declared scale, to which it rounds in a way that no cast does.
+        rounds: bool,
     },
     /// BIT, SET and YEAR, as numbers. The text is the type, since a SET's numbers follow its labels.
     Bits(String),
@@ -99,7 +101,7 @@ impl Encoding {
             "int" => integer(32),
             "bigint" => integer(64),
             "decimal" => Self::Decimal { scale: number(1) },
-            "float" | "double" => Self::Float { single: name == "float" },
+            "float" | "double" => Self::Float { single: name == "float", rounds: arguments.contains(',') },
             "bit" | "year" => Self::Bits(name.to_owned()),
             "set" => Self::Bits(format!("set({arguments})")),
             "date" | "uuid" | "inet4" | "inet6" => Self::Spelled(name.to_owned()),
@@ -127,7 +129,7 @@ impl Encoding {
         match self {
             Self::Integer { .. } => "integer".into(),
             Self::Decimal { scale } => format!("decimal({scale})"),
-            Self::Float { single } => if *single { "float" } else { "double" }.into(),
+            Self::Float { single, .. } => if *single { "float" } else { "double" }.into(),
             Self::Bits(name) | Self::Spelled(name) => name.clone(),
             Self::Timestamp { digits } => format!("timestamp({digits})"),
             Self::Text { collation, .. } => format!("text {}", collation.charset),
@@ -250,8 +252,9 @@ impl Encoding {
             Self::Integer { .. } => cast("DECIMAL(30, 6)"),
             Self::Bits(name) if name == "year" => cast("DECIMAL(30, 6)"),
             Self::Decimal { scale } => cast(&format!("DECIMAL(65, {scale})")),
-            Self::Float { single: true } => format!("CAST({} AS DOUBLE)", cast("FLOAT")),
-            Self::Float { single: false } => cast("DOUBLE"),
+            Self::Float { rounds: true, .. } => return None,
+            Self::Float { single: true, .. } => format!("CAST({} AS DOUBLE)", cast("FLOAT")),
+            Self::Float { .. } => cast("DOUBLE"),
             Self::Spelled(name) => cast(name),
             Self::Timestamp { digits } => cast(&format!("DATETIME({digits})")),
             Self::Text { collation, length: Length::Fixed(_) } => {

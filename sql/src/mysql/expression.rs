@@ -2,15 +2,15 @@
 
 use crate::text::{Name, Span, Splice, TokenKind, Tokens};
 
-/// What an expression depends on, from least to most.
+/// Whether an expression may give another value for the same row and arguments, from least to most.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Depends {
-    /// Its arguments and the row: it gives the same value in the next statement.
-    OnRow,
-    /// The clock, or other rows.
-    OnWorld,
-    /// Chance, variables, or a function that is not known here. It may have side effects.
-    OnChance,
+pub(super) enum Varies {
+    /// It gives the same value in the next statement.
+    Never,
+    /// It reads the clock, or other rows.
+    WithWorld,
+    /// It uses chance, variables, or a function that is not known here, and may have side effects.
+    ByChance,
 }
 
 /// Keywords and types that a bracket may follow.
@@ -49,28 +49,28 @@ fn is_built_in(word: &str) -> bool {
     [KEYWORDS, PURE, AGGREGATES, CLOCKS, JSON].iter().any(|list| lists(list, word))
 }
 
-pub(super) fn depends(tokens: &Tokens, span: Span) -> Depends {
+pub(super) fn variance(tokens: &Tokens, span: Span) -> Varies {
     let of = |at: usize| {
         let word = tokens.token(at);
         let is_call = || tokens.is(at + 1, "(") && !tokens.is(tokens.skip(at + 1), "AS (");
         match tokens.kind(at) {
-            Some(TokenKind::Symbol) if word.starts_with('@') => Depends::OnChance,
-            Some(TokenKind::Quoted) if is_call() => Depends::OnChance,
+            Some(TokenKind::Symbol) if word.starts_with('@') => Varies::ByChance,
+            Some(TokenKind::Quoted) if is_call() => Varies::ByChance,
             Some(TokenKind::Word) if is_call() && !(tokens.is(at, word) && is_built_in(word)) => {
-                Depends::OnChance
+                Varies::ByChance
             }
-            Some(TokenKind::Word) if tokens.is_any(at, &["VALUE FOR", "ROWNUM"]) => Depends::OnChance,
-            Some(TokenKind::Word) if word.eq_ignore_ascii_case("NEXTVAL") => Depends::OnChance,
+            Some(TokenKind::Word) if tokens.is_any(at, &["VALUE FOR", "ROWNUM"]) => Varies::ByChance,
+            Some(TokenKind::Word) if word.eq_ignore_ascii_case("NEXTVAL") => Varies::ByChance,
             // A full-text match is scored against the other rows.
             Some(TokenKind::Word)
                 if lists(CLOCKS, word) || tokens.is_any(at, &["SELECT", "TABLE", "MATCH"]) =>
             {
-                Depends::OnWorld
+                Varies::WithWorld
             }
-            _ => Depends::OnRow,
+            _ => Varies::Never,
         }
     };
-    span.map(of).max().unwrap_or(Depends::OnRow)
+    span.map(of).max().unwrap_or(Varies::Never)
 }
 
 /// Whether `span` reads the clock.
@@ -198,16 +198,16 @@ mod tests {
     #[test]
     fn trusts_only_known_functions() {
         for (sql, expected) in [
-            ("a IN (?, 2) AND lower(b) = 'rand()'", Depends::OnRow),
-            ("at < CURRENT_TIMESTAMP", Depends::OnWorld),
-            ("a IN (SELECT max(b) FROM u)", Depends::OnWorld),
-            ("RAND() < 0.5", Depends::OnChance),
-            ("db.lower(a)", Depends::OnChance),
-            ("a = (@n := @n + 1)", Depends::OnChance),
-            ("NEXT VALUE FOR s", Depends::OnChance),
+            ("a IN (?, 2) AND lower(b) = 'rand()'", Varies::Never),
+            ("at < CURRENT_TIMESTAMP", Varies::WithWorld),
+            ("a IN (SELECT max(b) FROM u)", Varies::WithWorld),
+            ("RAND() < 0.5", Varies::ByChance),
+            ("db.lower(a)", Varies::ByChance),
+            ("a = (@n := @n + 1)", Varies::ByChance),
+            ("NEXT VALUE FOR s", Varies::ByChance),
         ] {
             let tokens = read(sql);
-            assert_eq!(depends(&tokens, tokens.all()), expected, "{sql}");
+            assert_eq!(variance(&tokens, tokens.all()), expected, "{sql}");
         }
     }
 

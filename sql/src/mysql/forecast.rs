@@ -8,7 +8,7 @@ use foldhash::HashSet;
 use super::{
     Amended, Insert, Layout, Lookup,
     expression::{
-        Depends, depends, discard, lock_query, lock_subqueries, reads_clock, sets_session, uses_session,
+        Varies, discard, lock_query, lock_subqueries, reads_clock, sets_session, uses_session, variance,
     },
     insert::Rows,
     lookup::NO_LIMIT,
@@ -94,7 +94,7 @@ impl<'a> Given<'a> {
             Origin::Default(sql) => {
                 definition.inputs(sql).is_empty()
                     && !sql.contains('\\')
-                    && (self.cells.is_some() || !varies(sql))
+                    && (self.cells.is_some() || !is_drawn(sql))
             }
             Origin::Query(_) | Origin::Nothing => true,
         };
@@ -104,9 +104,9 @@ impl<'a> Given<'a> {
     }
 }
 
-fn varies(sql: &str) -> bool {
+fn is_drawn(sql: &str) -> bool {
     Tokens::read(sql, Flavor::MySql.syntax())
-        .is_ok_and(|tokens| depends(&tokens, tokens.all()) > Depends::OnRow)
+        .is_ok_and(|tokens| variance(&tokens, tokens.all()) > Varies::Never)
 }
 
 /// How to learn the keys of new rows.
@@ -172,12 +172,12 @@ impl Forecast {
                 };
                 let (value, varies) = match given.origin(row, at) {
                     // Rendering searches every edit, which is too slow for each value of a long list.
-                    Origin::Cell(cell) if depends(tokens, cell.clone()) == Depends::OnRow => {
+                    Origin::Cell(cell) if variance(tokens, cell.clone()) == Varies::Never => {
                         (tokens.text(cell).into(), false)
                     }
                     Origin::Cell(cell) => (splice.render(cell), true),
                     Origin::Query(position) => (format!("c{position}"), false),
-                    Origin::Default(sql) => (sql.to_owned(), varies(sql)),
+                    Origin::Default(sql) => (sql.to_owned(), is_drawn(sql)),
                     Origin::Nothing => ("NULL".to_owned(), false),
                 };
                 items.push(format!("IFNULL(HEX({}), 'N')", layout.encoding(at).evaluate(&value)?));
@@ -199,7 +199,7 @@ impl Forecast {
         items.extend(discard(tokens, insert.rest.clone()));
         let select = format!("SELECT CAST(CONCAT_WS(',', {}) AS BINARY) AS ''", items.join(", "));
         forecast.query = Some(match &insert.rows {
-            Rows::Selected(query) if depends(tokens, query.clone()) == Depends::OnChance => return None,
+            Rows::Selected(query) if variance(tokens, query.clone()) == Varies::ByChance => return None,
             Rows::Selected(query) => {
                 lock_query(&mut splice, tokens, query.clone());
                 let names: Vec<_> = (0..given.columns.len()).map(|position| format!("c{position}")).collect();
@@ -289,6 +289,11 @@ impl Expected<'_> {
     /// The values of `key` that have no NULL.
     pub fn values(&self, key: &Lookup) -> Vec<Vec<Value>> {
         self.rows().filter_map(|row| self.key(row, &key.columns)).collect()
+    }
+
+    /// Whether every value is ASCII, so that [`are_among`](Self::are_among) compares as collations do.
+    pub fn is_ascii(&self) -> bool {
+        self.values.iter().flatten().all(|value| value.is_ascii())
     }
 
     /// Whether the server will draw an id for some row.

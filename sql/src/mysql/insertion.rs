@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{
     Forecast, Insert, Layout, Lookup,
     encoding::Encoding,
-    expression::{Depends, depends, discard},
+    expression::{Varies, discard, variance},
     forecast::{Given, Origin},
     lookup::NO_LIMIT,
 };
@@ -111,7 +111,7 @@ impl Insertion {
         let reports_id = self.rows == Some(1)
             && given.insert.rest.is_empty()
             && !layout.table.has_triggers
-            && depends(tokens, given.insert.list.end..tokens.all().end) < Depends::OnChance;
+            && variance(tokens, given.insert.list.end..tokens.all().end) < Varies::ByChance;
         if counter.is_some_and(|at| given.is_generated(at) || (reports_id && is_key(&[at])))
             && self.rows.is_some()
         {
@@ -137,7 +137,7 @@ impl Insertion {
     fn query(&self, tokens: &Tokens, given: &Given<'_>, key: &[usize]) -> Option<String> {
         let layout = &self.layout;
         let [cells] = given.cells.as_deref()? else { return None };
-        let is_given = |&at: &usize| matches!(given.origin(0, at), Origin::Cell(cell) if depends(tokens, cell.clone()) == Depends::OnRow);
+        let is_given = |&at: &usize| matches!(given.origin(0, at), Origin::Cell(cell) if variance(tokens, cell.clone()) == Varies::Never);
         // These take one value for another, as zero for a new id or a number for a label.
         let is_plain = |&at: &usize| {
             Some(at) != layout.counter()

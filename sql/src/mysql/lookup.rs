@@ -138,7 +138,7 @@ impl Layout {
     }
 
     /// Queries that lock and read the rows that have one of `values`, or only those that are `free` to be
-    /// locked at once. A row may come twice.
+    /// locked at once. Unless the values [are sorted](Self::sorts), a row may come twice.
     pub fn select(&self, lookup: &Lookup, values: &[Vec<Value>], free: bool) -> Vec<Bound> {
         let start = format!("SELECT {} FROM {}", self.image("t"), self.searched_by(&lookup.columns));
         let lock = if free { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" };
@@ -177,17 +177,19 @@ impl Layout {
         values: &'a [Vec<Value>],
     ) -> impl Iterator<Item = String> + 'a {
         let condition = |values| self.condition("t", lookup, values, |at, value| self.literal(at, value));
-        values.chunks(LIST_LENGTHS[4]).map(move |values| self.identities_where(&condition(values)))
+        values
+            .chunks(LIST_LENGTHS[4])
+            .map(move |values| self.identities_where(&lookup.columns, &condition(values)))
     }
 
     /// The same for the rows whose column `at` is above `floor`.
     pub fn select_above(&self, at: usize, floor: &Value) -> String {
         let above = floor.as_ref().map(|_| format!("t.{} > {}", self.column(at), self.literal(at, floor)));
-        self.identities_where(above.as_deref().unwrap_or("TRUE"))
+        self.identities_where(&[at], above.as_deref().unwrap_or("TRUE"))
     }
 
-    fn identities_where(&self, condition: &str) -> String {
-        format!("SELECT {} FROM {} t WHERE {condition}", self.identity_image("t"), self.quoted)
+    fn identities_where(&self, columns: &[usize], condition: &str) -> String {
+        format!("SELECT {} FROM {} WHERE {condition}", self.identity_image("t"), self.searched_by(columns))
     }
 
     /// What follows `SELECT` in a query that locks and reads the rows with one value of `columns`.
@@ -213,7 +215,8 @@ impl Layout {
 
     /// A query that gives a row if the table has more than [`MAX_SCANNED_ROWS`]. It locks nothing.
     pub fn select_excess(&self) -> String {
-        format!("SELECT 1 FROM {} LIMIT 1 OFFSET {MAX_SCANNED_ROWS}", self.quoted)
+        // MariaDB may call an index on a virtual column corrupt when it reads old versions of rows through it.
+        format!("SELECT 1 FROM {} USE INDEX () LIMIT 1 OFFSET {MAX_SCANNED_ROWS}", self.quoted)
     }
 
     /// A query for the highest value in column `at`.

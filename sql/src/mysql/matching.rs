@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::{
     Amended, Layout, Lookup,
-    expression::{Depends, aggregates, depends, discard, lock_subqueries, sets_session, uses_session},
+    expression::{Varies, aggregates, discard, lock_subqueries, sets_session, uses_session, variance},
     lookup::NO_LIMIT,
     search::{Search, Verb},
 };
@@ -70,7 +70,7 @@ pub struct Matching {
     pub aim: Aim,
     /// Locks the matched rows, and ends with an image of each target. It takes the user's arguments.
     pub image: String,
-    /// A row that it matches is sure to be deleted, if it is a DELETE.
+    /// If it is a DELETE, its count is that of the rows which it deleted from its one table.
     pub thorough: bool,
     /// How many of that query's last columns are Tutti's.
     pub width: usize,
@@ -170,7 +170,7 @@ impl Matching {
                     .filter_map(|at| tokens.ident(at))
                     .any(|name| earlier.contains(&name.to_lowercase()));
                 let steady =
-                    depends(tokens, value.clone()) == Depends::OnRow && !tokens.is(value.start, "DEFAULT");
+                    variance(tokens, value.clone()) == Varies::Never && !tokens.is(value.start, "DEFAULT");
                 match target.layout.encoding(at).evaluate(tokens.text(value.clone())) {
                     Some(next) if steady && in_order && !follows && !search.ignore => {
                         target.moves.push((at, items.len()));
@@ -192,13 +192,13 @@ impl Matching {
     }
 
     fn choose_aim(&self, tokens: &Tokens, search: &Search) -> Aim {
-        let condition = depends(tokens, search.filter.clone());
+        let condition = variance(tokens, search.filter.clone());
         let whole =
-            condition.max(depends(tokens, search.from.clone())).max(depends(tokens, search.with.clone()));
+            condition.max(variance(tokens, search.from.clone())).max(variance(tokens, search.with.clone()));
         if self.verb == Verb::Lock {
             // It runs first, and what it has locked still matches afterwards.
             let counts = tokens.find(search.list.clone(), &["SQL_CALC_FOUND_ROWS"]).is_some();
-            let steady = whole == Depends::OnRow && !search.is_limited(tokens) && !counts;
+            let steady = whole == Varies::Never && !search.is_limited(tokens) && !counts;
             return if steady { Aim::Steady } else { Aim::Loose };
         }
         // Each row's assignments would see what the condition left after the last row.
@@ -209,9 +209,9 @@ impl Matching {
         }
         if self.joined {
             // A join's condition stays live when it is pinned, so chance would get two throws.
-            return if whole == Depends::OnChance { Aim::Blind } else { Aim::Loose };
+            return if whole == Varies::ByChance { Aim::Blind } else { Aim::Loose };
         }
-        if condition > Depends::OnRow || search.ignore || search.limit.is_some() {
+        if condition > Varies::Never || search.ignore || search.limit.is_some() {
             return Aim::Loose;
         }
         let layout = &self.targets[0].layout;
@@ -231,7 +231,7 @@ impl Matching {
             lock_subqueries(&mut splice, tokens, tokens.all());
         } else if ranked
             && (tokens.is(search.tail.start, "ORDER BY")
-                || depends(tokens, search.list.clone()) < Depends::OnChance)
+                || variance(tokens, search.list.clone()) < Varies::ByChance)
         {
             // The order may refer to the user's own columns, and without one they choose the index.
             items.push(tokens.text(search.list.clone()).to_owned());
@@ -283,7 +283,7 @@ impl Matching {
             return (format!("{} WHERE ", tokens.text(0..start)), rest);
         }
         // A steady condition stays live, so that it raises the errors that it would have.
-        let live = self.joined || depends(tokens, start..end) == Depends::OnRow;
+        let live = self.joined || variance(tokens, start..end) == Varies::Never;
         let bypass = if live { "" } else { "TRUE OR " };
         (format!("{} ({bypass}({})) AND ", tokens.text(0..start), tokens.text(start..end)), rest)
     }

@@ -100,14 +100,19 @@ impl Restorer<'_> {
     pub fn updates<'a>(&self, rows: &[&'a Change]) -> Vec<Write<'a>> {
         let (layout, table) = (self.layout, &self.layout.table);
         // A column with ON UPDATE keeps its value only if it is assigned to.
-        let columns = |row: &Change| -> Vec<usize> {
-            table
-                .stored_columns()
-                .filter(|&at| row.alters(&[at]) || table.columns[at].role == Role::Stamped)
-                .collect()
-        };
-        let mut groups = HashMap::<_, Vec<_>>::default();
-        rows.iter().for_each(|&row| groups.entry(columns(row)).or_default().push(row));
+        let (mut groups, mut columns) = (HashMap::<Vec<usize>, Vec<_>>::default(), Vec::new());
+        for &row in rows {
+            columns.clear();
+            columns.extend(
+                table
+                    .stored_columns()
+                    .filter(|&at| row.alters(&[at]) || table.columns[at].role == Role::Stamped),
+            );
+            match groups.get_mut(&columns) {
+                Some(group) => group.push(row),
+                None => drop(groups.insert(columns.clone(), vec![row])),
+            }
+        }
         let (mut writes, identity) = (Vec::new(), &table.identity.columns);
         for (columns, rows) in groups.into_iter().filter(|(columns, _)| !columns.is_empty()) {
             // ELT gives text, which these would not take back exactly.

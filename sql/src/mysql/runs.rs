@@ -13,6 +13,11 @@ pub(super) struct Runs<T> {
 }
 
 impl Layout {
+    /// Whether so many values of `columns` are sorted, and rid of repeats, to find their runs.
+    pub fn sorts(&self, columns: &[usize], count: usize) -> bool {
+        count > MIN_RUN && matches!(columns, &[at] if matches!(self.encoding(at), Encoding::Integer { .. }))
+    }
+
     /// Divides `items`, whose values of `columns` start with `first`.
     pub(super) fn runs<T: Copy>(
         &self,
@@ -22,14 +27,11 @@ impl Layout {
     ) -> Runs<T> {
         let number =
             |item: &T| Some((str::from_utf8(first(item)?.as_ref()?).ok()?.parse::<i128>().ok()?, *item));
-        let is_worth = items.len() > MIN_RUN
-            && matches!(columns, &[at] if matches!(self.encoding(at), Encoding::Integer { .. }));
-        let Some(mut numbered) =
-            is_worth.then(|| items.iter().map(number).collect::<Option<Vec<_>>>()).flatten()
-        else {
-            return Runs { runs: Vec::new(), rest: items };
-        };
+        let numbered =
+            self.sorts(columns, items.len()).then(|| items.iter().map(number).collect::<Option<Vec<_>>>());
+        let Some(mut numbered) = numbered.flatten() else { return Runs { runs: Vec::new(), rest: items } };
         numbered.sort_by_key(|(key, _)| *key);
+        numbered.dedup_by_key(|(key, _)| *key);
         let mut found = Runs { runs: Vec::new(), rest: Vec::new() };
         for run in numbered.chunk_by(|a, b| a.0.checked_add(1) == Some(b.0)) {
             let mut run: Vec<_> = run.iter().map(|(_, item)| *item).collect();
