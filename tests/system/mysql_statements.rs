@@ -13,8 +13,10 @@ on_databases!(
     rows_that_meet_within_a_statement,
     replaces_and_ignores,
     updates_and_deletes,
+    times_as_keys,
     key_changes,
     joins,
+    a_grouped_source_does_not_see_the_update,
     locking_reads,
     cascades,
     triggers_that_only_assign,
@@ -181,6 +183,30 @@ async fn key_changes(kind: Kind) {
         "UPDATE u JOIN t ON t.sku = 'z' SET u.a = u.a + t.id",
     ];
     exact(kind, SHOP, &statements).await;
+}
+
+async fn a_grouped_source_does_not_see_the_update(kind: Kind) {
+    let rows: Vec<_> = (1..=200).map(|id| format!("({id}, {}, {})", 201 - id, id >= 199)).collect();
+    let setup = format!(
+        "CREATE TABLE t (id INT PRIMARY KEY, n INT, chosen BOOL, INDEX (n));
+        INSERT INTO t VALUES {}; ANALYZE TABLE t",
+        rows.join(", ")
+    );
+    let statements = [
+        "UPDATE t x, (SELECT n, COUNT(*) AS many FROM t GROUP BY n) s SET x.n = many WHERE s.n = x.n AND chosen",
+        "SELECT id, n FROM t WHERE chosen ORDER BY id",
+    ];
+    exact(kind, &setup, &statements).await;
+}
+
+async fn times_as_keys(kind: Kind) {
+    let setup = "CREATE TABLE t (at TIME PRIMARY KEY, n INT); INSERT INTO t VALUES ('10:11:12', 1)";
+    let statements = [
+        "REPLACE INTO t VALUES (?, 2), ('01:00:00', 2) <- 24:00:00",
+        "REPLACE INTO t VALUES (?, 3), ('02:00:00', 3) <- 10:11:12",
+        "UPDATE t SET at = ? WHERE n = 2 AND at < '02:00:00' <- 11:11:11",
+    ];
+    exact(kind, setup, &statements).await;
 }
 
 async fn joins(kind: Kind) {

@@ -255,6 +255,10 @@ impl Encoding {
             Self::Float { rounds: true, .. } => return None,
             Self::Float { single: true, .. } => format!("CAST({} AS DOUBLE)", cast("FLOAT")),
             Self::Float { .. } => cast("DOUBLE"),
+            // MySQL would take the argument for a DATETIME, and so '10:11:12' for a day in 2010.
+            Self::Spelled(name) if name.starts_with("time") && expression.contains('?') => {
+                format!("CAST(CONCAT(({expression})) AS {name})")
+            }
             Self::Spelled(name) => cast(name),
             Self::Timestamp { digits } => cast(&format!("DATETIME({digits})")),
             Self::Text { collation, length: Length::Fixed(_) } => {

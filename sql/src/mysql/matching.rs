@@ -17,6 +17,10 @@ use crate::{
     text::{Span, Splice, TableRef, TokenKind, Tokens},
 };
 
+/// A pin can make MariaDB work a grouped subquery out anew for each row, and it then sees the statement's own
+/// writes. To MySQL this is a comment.
+const DERIVE_FIRST: &str = "/*M! SET STATEMENT optimizer_switch = 'split_materialized=off' FOR */ ";
+
 /// A table whose rows a statement changes or locks.
 #[derive(Debug)]
 pub struct Target {
@@ -145,6 +149,9 @@ impl Matching {
         plan.width = leading.len() + plan.targets.iter().map(|target| target.layout.width()).sum::<usize>();
         plan.image = plan.image_query(tokens, search, leading);
         plan.pinned = plan.cut(tokens, search);
+        if plan.verb != Verb::Lock && joined && plan.names_target_twice(tokens) {
+            plan.pinned.0.insert_str(0, DERIVE_FIRST);
+        }
         Ok(plan)
     }
 
@@ -274,6 +281,13 @@ impl Matching {
             conditions.join(" AND "),
             splice.render(tail),
         )
+    }
+
+    fn names_target_twice(&self, tokens: &Tokens) -> bool {
+        self.targets.iter().any(|target| {
+            let names = tokens.all().filter_map(|at| tokens.ident(at));
+            names.filter(|name| same(name, &target.layout.table.name.name)).count() > 1
+        })
     }
 
     fn cut(&self, tokens: &Tokens, search: &Search) -> (String, String) {

@@ -53,6 +53,10 @@ impl<DB: Driver<Connection: Link>> Trial<DB> {
         self.defers = schema.tables.iter().any(|table| table.ddl.contains("DEFERRED"));
         self.at = Self::wrap(&self.tc, &self.subject).await;
         self.plain = self.twin.pool().await.acquire().await.unwrap();
+        if schema.kind == Kind::MariaDb {
+            // Under some plans, it lets a grouped subquery see its statement's own writes.
+            (*self.plain).must("SET optimizer_switch = 'split_materialized=off'").await;
+        }
         // In an unprepared result, sqlx names only those of PostgreSQL's types that the connection has met.
         for table in &schema.tables {
             let sql = format!("SELECT * FROM {}", table.name);
