@@ -84,7 +84,8 @@ impl<'a> Writer<'a> {
         let Column { ty, nullable, source, .. } = &self.table().columns[column];
         let has_default = *nullable || *source != Source::Nowhere;
         match self.rng.u16(..300) {
-            0 => "NULL".into(),
+            // MariaDB would store the present time.
+            0 if ty.sql != "TIMESTAMP(3)" => "NULL".into(),
             1 if *source != Source::Counter => "'far too long'".into(),
             2 | 3 if ty.class == Class::Integer => (*self.rng.pick(&["2.5", "'3'", "1 + 1", "0"])).into(),
             4..12 if has_default && self.schema.kind != Kind::Sqlite => "DEFAULT".into(),
@@ -95,7 +96,10 @@ impl<'a> Writer<'a> {
     /// As [`value`](Self::value), to compare a column with. Whether MariaDB finds a time by one that has more
     /// digits depends on its plan, so those are rounded first.
     fn sought(&mut self, column: usize, value: Option<&'static str>) -> String {
-        let (ty, value) = (self.table().columns[column].ty.sql, self.value(column, value));
+        let ty = self.table().columns[column].ty.sql;
+        // In a list with a number, MySQL fails on an ENUM's labels if its plan has it compare them.
+        let value = value.map(|value| if ty.starts_with("ENUM") && value == "=3" { "" } else { value });
+        let value = self.value(column, value);
         match ty {
             "DATETIME" if self.schema.is_mysql() => format!("CAST({value} AS DATETIME)"),
             "TIMESTAMP(3)" => format!("CAST({value} AS DATETIME(3))"),
