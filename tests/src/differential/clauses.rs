@@ -27,7 +27,7 @@ pub struct Writer<'a> {
     pub unordered: bool,
     /// What it does to one row can bear on another.
     pub entangled: bool,
-    /// It skips or evicts where it would otherwise fail.
+    /// That can leave other rows behind, without an error.
     pub lenient: bool,
     pub reports_id: bool,
 }

@@ -197,15 +197,24 @@ impl Writer<'_> {
     }
 
     /// Deleting one row may remove another, or what keeps another from being deleted.
-    fn note_deletion(&mut self) {
+    fn note_deletion(&mut self, rows: &str) {
         let references = || self.schema.tables.iter().flat_map(|table| &table.references);
         let referring = references().filter(|reference| reference.parent == self.at).count();
-        self.entangled |= referring > 1 || self.table().references.iter().any(|own| own.parent == self.at);
+        let is_own_parent = self.table().references.iter().any(|own| own.parent == self.at);
+        self.entangled |= referring > 1 || is_own_parent;
+        // MySQL cascades row by row. Under some plans a subquery sees that, and a sorted DELETE stops at the
+        // first row that has gone.
+        let sees_cascades =
+            rows.contains("SELECT") && referring > 0 || rows.contains("ORDER BY") && is_own_parent;
+        if self.schema.is_mysql() && sees_cascades {
+            (self.unordered, self.entangled, self.lenient) = (true, true, true);
+        }
     }
 
     fn delete(&mut self) -> String {
-        self.note_deletion();
-        format!("DELETE FROM {}{}{}", self.table().name, self.chosen_rows(), self.returning(""))
+        let rows = self.chosen_rows();
+        self.note_deletion(&rows);
+        format!("DELETE FROM {}{rows}{}", self.table().name, self.returning(""))
     }
 
     /// A source `s` with at most one row for each row of `x`, and the condition that joins them.
@@ -251,9 +260,9 @@ impl Writer<'_> {
     }
 
     fn joined_delete(&mut self) -> String {
-        self.note_deletion();
         let (name, (source, on)) = (&self.table().name, self.join());
         let condition = self.condition("x.");
+        self.note_deletion(&condition);
         match self.schema.kind {
             Postgres => format!(
                 "DELETE FROM {name} x USING {source} WHERE {on} AND {condition}{}",
@@ -281,7 +290,7 @@ impl Writer<'_> {
     }
 
     fn merge(&mut self) -> String {
-        self.note_deletion();
+        self.note_deletion("");
         let (table, (source, on)) = (self.table(), self.join());
         let mut sql = format!("MERGE INTO {} x USING {source} ON {on}", table.name);
         if self.rng.bool() {
@@ -316,7 +325,7 @@ impl Writer<'_> {
         match self.rng.u8(..4) {
             0 => format!("{with} SELECT count(*), sum(n) FROM w"),
             1 => {
-                self.note_deletion();
+                self.note_deletion("");
                 format!("{with} DELETE FROM {name} WHERE n IN (SELECT n FROM w){}", self.returning(""))
             }
             2 => format!("{with} {}", self.insert()),
