@@ -8,7 +8,7 @@ use tutti_sql::{
     Refusal,
     postgres::{Capture, Guard, Outline, RETURNS_OLD_ROWS, Relation, Rewritten, Routines, Verdict, Watch},
     rows::{Event, Table},
-    text::{Kind, Statement, TokenKind, Tokens},
+    text::{Kind, Name, Statement, TokenKind, Tokens},
 };
 
 use super::{Session, catalog};
@@ -63,6 +63,11 @@ pub(super) async fn plan(session: &mut Session<'_>, statement: &Statement) -> Fa
     if statement.kind == Kind::Session && !tokens.is(0, "EXPLAIN") {
         return Ok(None);
     }
+    let casts = [(Name(vec![Routines::CASTS.to_owned()]), false)];
+    if let Verdict::Writes(routine) = catalog::judge(session, &casts).await? {
+        let cause = format!("a cast calls {routine}, which may write, and any statement may run a cast");
+        return Err(Refusal::new(cause, "drop the cast, and call the function by name").into());
+    }
     let watch = match catalog::judge(session, &Routines::named_in(tokens)).await? {
         Verdict::Harmless(watch) => watch,
         Verdict::Writes(routine) => {
@@ -114,9 +119,20 @@ fn check_spelling(tokens: &Tokens) -> Result<(), Refusal> {
         {
             return Err(Refusal::new("a name is spelled with U&\"…\"", "write its characters as they are"));
         }
-        let setting =
-            tokens.token(at).trim_matches(['"', '\'']).eq_ignore_ascii_case("standard_conforming_strings");
-        if setting && (tokens.is(0, "SET") || tokens.is(at.wrapping_sub(2), "SET_CONFIG (")) {
+        let spells =
+            |at: usize, word: &str| tokens.token(at).trim_matches(['"', '\'']).eq_ignore_ascii_case(word);
+        let sets = |setting: &str| {
+            spells(at, setting) && (tokens.is(0, "SET") || tokens.is(at.wrapping_sub(2), "SET_CONFIG ("))
+        };
+        let sets_names =
+            tokens.is_any(at, &["SET NAMES", "LOCAL NAMES", "SESSION NAMES"]) && tokens.is(0, "SET");
+        if (sets("client_encoding") || sets_names) && !spells(at + 2, "UTF8") && !spells(at + 2, "UTF-8") {
+            return Err(Refusal::new(
+                "another client_encoding would garble the rows' images",
+                "leave it at UTF8",
+            ));
+        }
+        if sets("standard_conforming_strings") {
             let cause = "standard_conforming_strings changes where strings end";
             return Err(Refusal::new(cause, "set it for every connection, before the pool is wrapped"));
         }

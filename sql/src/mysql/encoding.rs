@@ -146,7 +146,8 @@ impl Encoding {
         match self {
             // Adding zero drops ZEROFILL's padding.
             Self::Integer { .. } | Self::Decimal { .. } => bytes(&format!("{column} + 0")),
-            Self::Bits(_) => bytes(&format!("CAST({column} + 0 AS UNSIGNED)")),
+            // On MySQL it would make a SET a DOUBLE, which has only 53 bits.
+            Self::Bits(_) => bytes(&format!("CAST({column} AS UNSIGNED)")),
             Self::Float { .. } => bytes(&format!("CAST({column} AS DOUBLE)")),
             Self::Spelled(_) => bytes(&format!("CAST({column} AS CHAR CHARACTER SET ascii)")),
             Self::Timestamp { .. } => bytes(&format!("UNIX_TIMESTAMP({column})")),

@@ -62,11 +62,13 @@ impl Insertion {
     /// Plans it.
     pub fn new(tokens: &Tokens, insert: &Insert, layout: Arc<Layout>) -> Result<Self, Refusal> {
         layout.allows(Event::Insert)?;
-        let position = |name: &crate::text::Name| layout.definition.position(name.last());
+        let position = |name: &crate::text::Name| {
+            layout.definition.position(name.last()).ok_or_else(|| super::matching::unknown(name))
+        };
         let on_conflict = match &insert.update {
-            Some(list) => {
-                OnConflict::Update(tokens.assigned(list.clone()).iter().filter_map(position).collect())
-            }
+            Some(list) => OnConflict::Update(
+                tokens.assigned(list.clone()).iter().map(position).collect::<Result<_, _>>()?,
+            ),
             None if insert.replace => OnConflict::Replace,
             None if insert.ignore => OnConflict::Ignore,
             None => OnConflict::Fail,

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::{
-    OWN_TABLES,
+    OWN_TABLES, Suspect,
     definition::{Definition, Index, Part, Trigger, USE_PLAIN},
     encoding::{Collation, Encoding, OVERSIZED},
     json,
@@ -91,7 +91,9 @@ impl Layout {
     }
 
     fn columns(&self) -> Vec<Column> {
-        let stamps = self.triggers.iter().flat_map(|trigger| &trigger.routine.stamps);
+        // What only an insert sets is data from then on.
+        let updating = self.triggers.iter().filter(|trigger| trigger.events.contains(&Event::Update));
+        let stamps = updating.flat_map(|trigger| &trigger.routine.stamps);
         let stamps: Vec<_> = stamps.filter_map(|name| self.definition.position(name)).collect();
         let column = |(at, field): (usize, &super::definition::Field)| Column {
             name: field.name.clone(),
@@ -189,7 +191,8 @@ impl Layout {
         self.table.allows(event)?;
         let inserting = self.triggers.iter().filter(|trigger| trigger.events.contains(&Event::Insert));
         for trigger in inserting.filter(|_| event == Event::Delete) {
-            let mut stamps = trigger.routine.stamps.iter().filter_map(|name| self.definition.position(name));
+            let mut stamps =
+                trigger.routine.overwritten.iter().filter_map(|name| self.definition.position(name));
             if stamps.any(|at| self.table.identity.columns.contains(&at)) {
                 return Err(Refusal::new(
                     format!(
@@ -206,9 +209,15 @@ impl Layout {
     /// The name of a trigger that may reject or alter what is written in an `event`, other than by stamping it.
     pub fn censor(&self, event: Event) -> Option<&str> {
         let censors = |trigger: &&Trigger| {
-            let is_stamp =
-                |name: &String| trigger.routine.stamps.iter().any(|stamp| stamp.eq_ignore_ascii_case(name));
-            let signals = |body: &Tokens| body.all().any(|at| body.is_any(at, &["SIGNAL", "RESIGNAL"]));
+            let is_stamp = |name: &String| {
+                self.definition.position(name).is_some_and(|at| self.table.columns[at].role == Role::Stamped)
+            };
+            let signals = |body: &Tokens| {
+                let has = |words: &[&str]| body.all().any(|at| body.is_any(at, words));
+                // A function may signal for it.
+                has(&["SIGNAL", "RESIGNAL"])
+                    || (has(&["OLD"]) && Suspect::all(body).iter().any(|name| name.arguments.is_some()))
+            };
             trigger.events.contains(&event)
                 && (trigger.assigned().any(|name| !is_stamp(&name))
                     || trigger.body.as_ref().is_some_and(signals))

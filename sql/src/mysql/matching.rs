@@ -14,7 +14,7 @@ use super::{
 use crate::{
     Refusal,
     rows::{Event, Image, Value, pick},
-    text::{Span, Splice, TableRef, TokenKind, Tokens},
+    text::{Name, Span, Splice, TableRef, TokenKind, Tokens},
 };
 
 /// A pin can make MariaDB work a grouped subquery out anew for each row, and it then sees the statement's own
@@ -96,7 +96,7 @@ impl Matching {
         let mut targets = Vec::new();
         for (table, layout) in tables {
             let handle = tokens.ident(table.handle).unwrap_or_default();
-            let owns = |name: &crate::text::Name| {
+            let owns = |name: &Name| {
                 layout
                     .definition
                     .position(name.last())
@@ -132,6 +132,7 @@ impl Matching {
                 "name a base table and its columns",
             ));
         }
+        check_owners(tokens, search, tables)?;
         let joined = search.sources.len() > 1;
         let mut plan = Self {
             verb: search.verb,
@@ -320,6 +321,34 @@ impl Matching {
         let pins: Vec<_> = self.targets.iter().zip(rows).map(pin).collect();
         Amended { sql: [self.pinned.0.as_str(), &pins.join(" AND "), &self.pinned.1].concat(), ..amended }
     }
+}
+
+/// Refuses a write to a column or a table that is not among `tables`, since it would go unseen.
+fn check_owners(
+    tokens: &Tokens,
+    search: &Search,
+    tables: &[(&TableRef, Arc<Layout>)],
+) -> Result<(), Refusal> {
+    let goes_by = |table: &TableRef, name: &str| same(name, &tokens.ident(table.handle).unwrap_or_default());
+    let is_column = |name: &Name| {
+        tables.iter().any(|(table, layout)| {
+            layout.definition.position(name.last()).is_some()
+                && name.qualifier().is_none_or(|of| goes_by(table, of))
+        })
+    };
+    let is_table = |name: &Name| tables.iter().any(|(table, _)| goes_by(table, name.last()));
+    let (assigned, deleted) = (tokens.assigned(search.set.clone()), search.named.iter());
+    let mut deleted = deleted.filter(|_| search.verb == Verb::Delete);
+    let stranger =
+        assigned.iter().find(|name| !is_column(name)).or_else(|| deleted.find(|name| !is_table(name)));
+    stranger.map_or(Ok(()), |name| Err(unknown(name)))
+}
+
+pub(super) fn unknown(name: &Name) -> Refusal {
+    Refusal::new(
+        format!("Tutti cannot tell what {name} stands for"),
+        "give tables and columns their own names, and put AS before an alias",
+    )
 }
 
 /// Whether aliases ignore case depends on the server. Taking too many tables for targets does no harm.

@@ -89,6 +89,7 @@ pub fn check_set(tokens: &Tokens) -> Result<(), Refusal> {
         let setting = has(&["autocommit"])
             .filter(|_| !matches!(value.as_str(), "1" | "ON" | "TRUE"))
             .or(has(&["completion_type", "pseudo_thread_id"]))
+            .or(has(&["sql_auto_is_null"]).filter(|_| !matches!(value.as_str(), "0" | "OFF" | "FALSE")))
             .or(has(&["names", "charset", "character", "character_set_client"]).filter(|_| !is_utf8))
             .or(has(&["sql_mode"]).filter(|_| is_number || reads_differently(&value)));
         if let Some(setting) = setting {

@@ -31,6 +31,15 @@ pub(super) fn check_write(
         );
         return Err(Refusal::new(cause, "let the trigger keep a key that is given, or use a default"));
     }
+    let triggers = &relation.triggers;
+    let fixed = triggers.insert_stamps.iter().find(|name| triggers.kept.contains(name));
+    if let Some(column) = fixed.filter(|_| events.contains(&Event::Delete)) {
+        let cause = format!(
+            "triggers set column {column} of {} on insert and then keep it, so a deleted row cannot be put back",
+            table.name
+        );
+        return Err(Refusal::new(cause, "let the trigger keep a value that is given, or use a default"));
+    }
     let mut assigned: Vec<_> = write.assigned(tokens).iter().filter_map(|name| table.column(name)).collect();
     if let Some(&at) = assigned.iter().find(|&&at| relation.attributes[at].always_identity) {
         let cause = format!(

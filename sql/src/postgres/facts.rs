@@ -141,6 +141,10 @@ UNION ALL SELECT ROW('trigger', tgname, tgtype, nspname, proname, lanname, prosr
   WHERE NOT tgisinternal AND tgenabled IN ('O', 'A')
 UNION ALL SELECT ROW('check', {check}, conname, NOT convalidated)::text
   FROM root JOIN pg_constraint ON conrelid = root.oid WHERE contype = 'c'
+UNION ALL SELECT ROW('check', {check})::text FROM types JOIN pg_constraint ON contypid = types.oid WHERE contype = 'c'
+UNION ALL SELECT ROW('check', {check})::text FROM root, members JOIN pg_constraint ON conrelid = ANY (oids)
+ WHERE contype = 'c' AND conislocal AND conrelid <> root.oid
+UNION ALL SELECT ROW('check', {default})::text FROM root JOIN pg_attrdef ON adrelid = {oid}::oid AND adrelid <> root.oid
 UNION ALL SELECT ROW('check', {domain_default})::text FROM types JOIN pg_type USING (oid) WHERE typdefaultbin IS NOT NULL",
             default = expression("adbin", "adrelid"),
             predicate = expression("indpred", "indrelid"),

@@ -146,6 +146,10 @@ impl Relation {
                 format!("row security may hide rows of {name} from the undo"),
                 "use an account that owns the table or has BYPASSRLS",
             )),
+            "r" | "p" if self.attributes.iter().any(|column| column.of.wraps_xml()) => Some(Refusal::new(
+                format!("{name} has XML inside an array or a composite, which cannot be imaged exactly"),
+                "give the XML a column of its own, or store it as text",
+            )),
             "r" | "p" => (!about.flag(8)).then(|| grant("SELECT and UPDATE")),
             _ => Some(Refusal::use_plain(format!("{name} is not a table"))),
         };

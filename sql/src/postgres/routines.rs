@@ -29,6 +29,9 @@ const BUILT_IN_EFFECTS: &[&str] = &[
 const HARMLESS_EXTENSIONS: &[&str] =
     &["pg_stat_statements", "pg_trgm", "pg_uuidv7", "pgcrypto", "postgis", "uuid-ossp", "vector"];
 
+/// The qualifier of the `f` in `(x).f`, which may call any function. No name is empty.
+const OF_A_VALUE: &str = "";
+
 /// Routines and views whose redefinition would change a verdict, each with the hash of its versions.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Watch {
@@ -80,6 +83,9 @@ struct Definition {
 }
 
 impl Routines {
+    /// Stands for the functions of every cast, which a statement may run without naming them.
+    pub const CASTS: &str = "every cast";
+
     /// The names and operators in a statement, each with whether it is called.
     pub fn named_in(tokens: &Tokens) -> Vec<(Name, bool)> {
         // A bracket after a table, an alias or a query's name lists columns.
@@ -95,6 +101,9 @@ impl Routines {
         let named = starts.filter_map(|at| Some((at, tokens.name(at)?)));
         let mut names: HashSet<_> =
             named.map(|(at, (name, end))| (name, tokens.is(end, "(") && !lists_columns(at, end))).collect();
+        let fields = tokens.all().filter(|&at| tokens.is_any(at, &[") .", "] ."]));
+        let fields = fields.filter_map(|at| tokens.name(at + 2)).flat_map(|(Name(parts), _)| parts);
+        names.extend(fields.map(|field| (Name(vec![OF_A_VALUE.to_owned(), field]), false)));
         let is_sign = |at: usize| {
             tokens.kind(at) == Some(TokenKind::Symbol)
                 && tokens.token(at).contains(|c| "+-*/<>=~!@#%^&|`?".contains(c))
@@ -118,17 +127,29 @@ UNION ALL SELECT ROW('routine', wanted, nspname, lanname, provolatile,
     (SELECT min(extname::text) FROM pg_depend JOIN pg_extension e ON e.oid = refobjid
      WHERE classid = 'pg_proc'::regclass AND objid = p.oid AND deptype = 'e'),
     EXISTS (SELECT FROM pg_type WHERE oid = proargtypes[0] AND typtype IN ('c', 'p')),
-    coalesce((SELECT concat(aggtransfn, '(), ', aggfinalfn, '()') FROM pg_aggregate WHERE aggfnoid = p.oid),
-             pg_get_function_sqlbody(p.oid), prosrc), prokind = 'a')::text
+    concat_ws(chr(10), coalesce((SELECT concat(aggtransfn, '(), ', aggfinalfn, '()') FROM pg_aggregate WHERE aggfnoid = p.oid),
+             pg_get_function_sqlbody(p.oid), prosrc), pg_get_expr(proargdefaults, 0)), prokind = 'a')::text
   FROM names JOIN pg_proc p ON proname = wanted::name JOIN pg_namespace n ON n.oid = pronamespace
   JOIN pg_language l ON l.oid = prolang WHERE nspname NOT IN ('pg_catalog', 'information_schema')
 UNION ALL SELECT ROW('view', wanted, nspname, pg_get_viewdef(c.oid))::text
   FROM names JOIN pg_class c ON relname = wanted::name JOIN pg_namespace n ON n.oid = relnamespace
   WHERE relkind = 'v' AND nspname NOT IN ('pg_catalog', 'information_schema')
+UNION ALL SELECT ROW('view', wanted, nspname, concat(p.oid::regproc, '()'))::text
+  FROM names CROSS JOIN LATERAL (
+      SELECT 'pg_policy'::regclass, y.oid, relnamespace FROM pg_class c JOIN pg_policy y ON polrelid = c.oid
+       WHERE relname = wanted::name AND row_security_active(c.oid)
+      UNION ALL SELECT 'pg_constraint'::regclass, k.oid, typnamespace FROM pg_type t JOIN pg_constraint k ON contypid = t.oid
+       WHERE typname = wanted::name) rules (kind, rule, home)
+  JOIN pg_depend ON classid = kind AND objid = rule AND refclassid = 'pg_proc'::regclass
+  JOIN pg_proc p ON p.oid = refobjid JOIN pg_namespace n ON n.oid = home WHERE provolatile = 'v'
+UNION ALL SELECT ROW('view', wanted, '', concat(castfunc::regproc, '()'))::text
+  FROM names, pg_cast JOIN pg_proc p ON p.oid = castfunc JOIN pg_language l ON l.oid = prolang
+ WHERE wanted = '{casts}' AND provolatile = 'v' AND lanname IN ('sql', 'plpgsql')
 UNION ALL SELECT ROW('view', wanted, '', concat(oprcode, '()'))::text
   FROM names JOIN pg_operator ON strpos(wanted, oprname) > 0 JOIN pg_proc p ON p.oid = oprcode
   WHERE wanted !~ '[[:alnum:]]' AND oprnamespace <> 'pg_catalog'::regnamespace AND provolatile = 'v'",
             text_array(names),
+            casts = Self::CASTS,
             versions = home.call("tutti_routines", "ARRAY[wanted]"),
         )
     }
@@ -150,6 +171,8 @@ UNION ALL SELECT ROW('view', wanted, '', concat(oprcode, '()'))::text
             let trusted = routine.optional(4).is_some_and(|name| HARMLESS_EXTENSIONS.contains(&name));
             let body = match (routine.text(2), routine.text(3)) {
                 _ if routine.flag(7) => read(routine.text(6)),
+                // Outside PL/pgSQL, `SELECT … INTO` creates a table.
+                ("sql", _) if has_into(routine.text(6)) => Routine { writes: true, ..Routine::default() },
                 ("sql" | "plpgsql", _) => read(routine.text(6)),
                 ("c" | "internal", volatility) => {
                     Routine { writes: volatility == "v" && !trusted, ..Routine::default() }
@@ -163,7 +186,8 @@ UNION ALL SELECT ROW('view', wanted, '', concat(oprcode, '()'))::text
             )
         });
         let views = facts.of("view").map(|view| {
-            // A view is one query, whatever its columns are called. An operator is listed as a view of its call.
+            // A view is one query, whatever its columns are called. An operator, a policy and a domain's check
+            // are listed as views of their calls.
             let body = Routine { writes: false, ..read(view.text(2)) };
             let schema = view.text(1).to_owned();
             (view, Definition { schema, is_view: true, is_fixed: false, takes_row: false, body })
@@ -200,7 +224,7 @@ UNION ALL SELECT ROW('view', wanted, '', concat(oprcode, '()'))::text
                 let in_schema =
                     name.qualifier().is_none_or(|schema| schema == found.schema || schema == "pg_temp");
                 let is_meant = match (found.is_view, *called) {
-                    (false, false) => found.takes_row && name.qualifier().is_some(),
+                    (false, false) => name.qualifier().is_some_and(|of| found.takes_row || of == OF_A_VALUE),
                     (true, true) => false,
                     _ => in_schema,
                 };
@@ -222,6 +246,11 @@ UNION ALL SELECT ROW('view', wanted, '', concat(oprcode, '()'))::text
             Verdict::Unknown(unknown.into_iter().collect())
         }
     }
+}
+
+fn has_into(body: &str) -> bool {
+    Tokens::read(body, Flavor::Postgres.syntax())
+        .is_ok_and(|tokens| tokens.find(tokens.all(), &["INTO"]).is_some())
 }
 
 /// Whether a name after the bracket that closes at `end` is an alias. A call may follow `DISTINCT ON (…)`.

@@ -33,6 +33,8 @@ pub(super) struct Triggers {
     pub assigned: Vec<Option<String>>,
     /// The columns that every insert overwrites.
     pub insert_stamps: Vec<String>,
+    /// The columns that an update cannot change.
+    pub kept: Vec<String>,
 }
 
 fn read(sql: &str) -> Option<Tokens> {
@@ -126,15 +128,19 @@ impl Triggers {
 
     fn note_assignments(&mut self, trigger: Fact, body: Option<&Tokens>, events: &[Event]) {
         self.alter_rows = true;
-        let stamps = match body {
-            Some(body) => Routine::read(body.source(), body.syntax()).stamps,
-            None => trigger.text(6).split("\\000").take(1).map(str::to_owned).collect(),
+        let Routine { overwritten, stamps, kept, .. } = match body {
+            Some(body) => Routine::read(body.source(), body.syntax()),
+            None => {
+                let stamps: Vec<_> = trigger.text(6).split("\\000").take(1).map(str::to_owned).collect();
+                Routine { overwritten: stamps.clone(), stamps, ..Routine::default() }
+            }
         };
         if events.contains(&Event::Insert) {
-            self.insert_stamps.extend(stamps.clone());
+            self.insert_stamps.extend(overwritten);
         }
         if events.contains(&Event::Update) {
             self.stamps.extend(stamps);
+            self.kept.extend(kept);
             self.choosy |= trigger.flag(8)
                 || body.is_some_and(|body| body.all().any(|at| body.is_any(at, &["IF", "CASE"])));
             self.skip_updates |= body.map_or(trigger.text(3) == SKIPPER, |body| {
@@ -168,12 +174,18 @@ fn raises(body: &Tokens, at: usize) -> bool {
     body.is(at, "RAISE") && !body.is_any(at + 1, &["DEBUG", "LOG", "INFO", "NOTICE", "WARNING"])
 }
 
-/// Whether a body may allow an update but not its reverse: it rejects rows, or bounds a column, by an old value.
+/// Whether a body may allow an update but not its reverse: it rejects rows, or bounds a column, by an old value,
+/// or it computes a column.
 fn is_one_way(body: &Tokens, can_skip: bool) -> bool {
-    let rejects = body
-        .all()
-        .any(|at| raises(body, at) || body.is(at, "ASSERT") || (can_skip && body.is(at, "RETURN NULL")));
-    let stamps = Routine::read(body.source(), body.syntax()).stamps;
+    let rejects = body.all().any(|at| {
+        raises(body, at)
+            || body.is_any(at, &["ASSERT", "PERFORM"])
+            || (can_skip && body.is(at, "RETURN NULL"))
+    });
+    let Routine { stamps, computed, .. } = Routine::read(body.source(), body.syntax());
+    if can_skip && !computed.is_empty() {
+        return true;
+    }
     let assigned: Vec<_> = assigned(body).flatten().collect();
     let mut in_message = false;
     body.all().any(|at| {

@@ -69,6 +69,11 @@ impl Type {
         }
     }
 
+    /// Whether it is an array or a composite with XML inside, whose text leaves out the XML declaration.
+    pub fn wraps_xml(&self) -> bool {
+        self.is_container && self.leaves.iter().any(|leaf| leaf == "xml")
+    }
+
     pub fn is_integer(&self) -> bool {
         INTEGERS.contains(&self.name.as_str())
     }

@@ -1,6 +1,8 @@
 //! What the body of a trigger or stored routine may do.
 
-use super::{Flavor, Name, Syntax, TokenKind, Tokens};
+use foldhash::HashSet;
+
+use super::{Flavor, Name, Span, Syntax, TokenKind, Tokens};
 
 /// What a body in SQL, PL/pgSQL or MySQL's compound syntax may do. When in doubt, it writes.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -11,7 +13,13 @@ pub struct Routine {
     pub names: Vec<(Name, bool)>,
     /// The columns of `NEW` that it overwrites, whatever a statement put there: those that it never reads,
     /// and assigns either always or from the clock. A column that it only tidies or bounds is still data.
+    pub overwritten: Vec<String>,
+    /// Those of them that an undo may overwrite again: neither computed nor kept.
     pub stamps: Vec<String>,
+    /// The columns of `NEW` that it works out from old values or other rows, such as a running total.
+    pub computed: Vec<String>,
+    /// The columns of `NEW` that it sets back to their old value.
+    pub kept: Vec<String>,
 }
 
 const ACTIONS: &[&str] = &[
@@ -68,11 +76,12 @@ impl Routine {
             let opens_loop = tokens.is(at, "DO") && tokens.syntax().flavor == Flavor::MySql;
             (tokens.is_any(at, ACTIONS) && !is_function && !is_lock && !opens_loop)
                 || tokens.kind(at) == Some(TokenKind::LiveComment)
+                || (tokens.is(at, "U &") && tokens.kind(at + 2) == Some(TokenKind::Quoted))
         };
         Self {
             writes: tokens.all().any(acts),
             names: tokens.names(tokens.all()).collect(),
-            stamps: stamps(&tokens),
+            ..assignments(&tokens)
         }
     }
 }
@@ -82,10 +91,64 @@ fn is_increment(tokens: &Tokens, at: usize) -> bool {
     tokens.is(at, "NEW .") && tokens.ident(at + 2) == tokens.ident(at + 6) && tokens.is(at + 7, "+ 1")
 }
 
-fn stamps(tokens: &Tokens) -> Vec<String> {
+fn is_named(tokens: &Tokens, at: usize, wanted: &str) -> bool {
+    tokens.ident(at).is_some_and(|name| name.eq_ignore_ascii_case(wanted))
+}
+
+/// Whether `span` has a query, or one of the `carriers`.
+fn looks_up(tokens: &Tokens, mut span: Span, carriers: &HashSet<String>) -> bool {
+    span.any(|at| {
+        let carries = || tokens.ident(at).is_some_and(|name| carriers.contains(&name.to_lowercase()));
+        tokens.is_any(at, &["SELECT", "FETCH"]) || (!tokens.is(at.wrapping_sub(1), ".") && carries())
+    })
+}
+
+/// The variables that may hold old values, or those of other rows.
+fn carriers(tokens: &Tokens) -> HashSet<String> {
+    let mut carriers = HashSet::default();
+    for statement in tokens.split(tokens.all(), ";") {
+        let is_data = statement.clone().any(|at| is_named(tokens, at, "OLD"))
+            || looks_up(tokens, statement.clone(), &carriers);
+        if !is_data || statement.clone().any(|at| tokens.is_any(at, CLOCKS)) {
+            continue;
+        }
+        let into = tokens.find(statement.clone(), &["INTO"]).unwrap_or(statement.end);
+        let into = into + 1..tokens.find(into..statement.end, &["FROM"]).unwrap_or(statement.end);
+        let is_set = |&at: &usize| {
+            let before = at.wrapping_sub(1);
+            let starts = tokens.is_any(before, &[";", "BEGIN", "THEN", "ELSE", "LOOP", "SET", ",", "@"]);
+            // A declaration has a type between the name and its value.
+            let declared = tokens.is(before, "DECLARE")
+                || (at == statement.start
+                    && tokens.kind(at + 1) == Some(TokenKind::Word)
+                    && !tokens
+                        .is_any(at, &["BEGIN", "IF", "ELSE", "ELSIF", "ELSEIF", "CASE", "WHEN", "SET"]));
+            declared || into.contains(&at) || (starts && tokens.is_any(at + 1, &["=", ":="]))
+        };
+        let set = statement.clone().filter(is_set).filter(|&at| !is_named(tokens, at, "NEW"));
+        carriers.extend(set.filter_map(|at| Some(tokens.ident(at)?.to_lowercase())));
+    }
+    carriers
+}
+
+/// Whether the `value` given to `column` holds data that an undo's own run of the trigger would not bring back.
+fn is_computed(tokens: &Tokens, column: &str, value: Span, carriers: &HashSet<String>) -> bool {
+    let has = |phrases: &[&str]| value.clone().any(|at| tokens.is_any(at, phrases));
+    let is_other = |at: usize| {
+        (is_named(tokens, at, "NEW") || is_named(tokens, at, "OLD")) && !is_named(tokens, at + 2, column)
+    };
+    let counts = has(&["+ 1"]) && !value.clone().any(is_other);
+    let remembers = !counts && value.clone().any(|at| is_named(tokens, at, "OLD"));
+    !has(CLOCKS) && (remembers || looks_up(tokens, value.clone(), carriers))
+}
+
+/// What a body does to the columns of `NEW`.
+fn assignments(tokens: &Tokens) -> Routine {
     let end = tokens.all().end;
     let first_branch = tokens.find(tokens.all(), BRANCHES).unwrap_or(end);
-    let (mut stamps, mut data) = (Vec::new(), Vec::new());
+    let (mut overwritten, mut data, mut computed, mut kept) =
+        (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    let carriers = carriers(tokens);
     let outer: Vec<_> = tokens.outer(tokens.all()).collect();
     for at in tokens.all().filter(|&at| tokens.is(at, "NEW .")) {
         let Some(column) = tokens.ident(at + 2) else { continue };
@@ -97,11 +160,22 @@ fn stamps(tokens: &Tokens) -> Vec<String> {
         if tokens.is_any(at.wrapping_sub(1), &["=", ":="]) && is_increment(tokens, at.wrapping_sub(4)) {
             continue;
         }
+        if assigned && value().len() == 3 && tokens.is(at + 4, "OLD .") && is_named(tokens, at + 6, &column) {
+            kept.push(column);
+            continue;
+        }
+        if assigned && is_computed(tokens, &column, value(), &carriers) {
+            computed.push(column.clone());
+        }
         let stamped = assigned && (at < first_branch || value().any(|at| tokens.is_any(at, CLOCKS)));
-        if stamped { &mut stamps } else { &mut data }.push(column);
+        if stamped { &mut overwritten } else { &mut data }.push(column);
     }
-    stamps.sort();
-    stamps.dedup();
-    stamps.retain(|stamp| !data.iter().any(|column| column.eq_ignore_ascii_case(stamp)));
-    stamps
+    let lists =
+        |columns: &[String], name: &str| columns.iter().any(|column| column.eq_ignore_ascii_case(name));
+    overwritten.sort();
+    overwritten.dedup();
+    overwritten.retain(|name| !lists(&data, name));
+    let stamps =
+        overwritten.iter().filter(|name| !lists(&computed, name) && !lists(&kept, name)).cloned().collect();
+    Routine { overwritten, stamps, computed, kept, ..Routine::default() }
 }

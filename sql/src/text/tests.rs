@@ -201,6 +201,8 @@ fn only_columns_that_a_trigger_overwrites_are_stamps() {
         (Postgres, "BEGIN IF NEW.a <> OLD.a THEN NEW.at = clock_timestamp(); NEW.b := 0; END IF; END", "at"),
         (Postgres, "BEGIN NEW.email := lower(NEW.email); NEW.at := coalesce(NEW.at, now()); END", ""),
         (MySql, "SET NEW.a = NOW(6), NEW.B = greatest(NEW.b, 0), NEW.c = 1", "a c"),
+        (MySql, "SET NEW.a = OLD.a + NEW.b, NEW.c = OLD.b, NEW.d = OLD.d, NEW.e = NEW.b * 2", "e"),
+        (Postgres, "BEGIN SELECT n INTO v FROM t; NEW.a := v; NEW.b := (SELECT n FROM t); END", ""),
     ] {
         assert_eq!(Routine::read(body, flavor.syntax()).stamps.join(" "), stamps, "{body}");
     }
