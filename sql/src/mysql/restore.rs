@@ -191,6 +191,8 @@ impl Restorer<'_> {
         let weight = |row: &Change| -> usize {
             let weigh = |at: usize, value: &[u8]| match self.layout.encoding(at) {
                 Encoding::Json | Encoding::Enum(_) if value.contains(&0) => MAX_STATEMENT_BYTES,
+                // Among signed numbers it would be a DECIMAL, which a SET takes by way of a DOUBLE.
+                Encoding::Bits(_) if value.len() >= 19 => MAX_STATEMENT_BYTES,
                 _ if value.len() > MAX_LITERAL_BYTES => MAX_STATEMENT_BYTES,
                 _ => 2 * value.len() + 16,
             };
