@@ -211,6 +211,16 @@ rig.undoes_in("UPDATE t SET v = 0", &[true]).await;
         before.assert_same(&rig.db.snapshot().await);
     }
 
+    async fn a_key_that_rows_refer_to_may_not_pass_to_a_new_row() {
+        let rig = Rig::new("CREATE TABLE t (id int PRIMARY KEY, code int UNIQUE, up int REFERENCES t (code) ON DELETE CASCADE);
+            INSERT INTO t VALUES (1, 9, NULL), (2, 3, 9)").await;
+        let before = rig.db.snapshot().await;
+        let sql = "INSERT INTO t VALUES (1, 0), (3, 9) ON CONFLICT (id) DO UPDATE SET code = 8";
+        let error = rig.tc.client.transaction("test", rig.pool.execute(sql)).await.unwrap_err();
+        assert!(error.to_string().contains("hands a key of public.t to another row"), "{error}");
+        before.assert_same(&rig.db.snapshot().await);
+    }
+
     async fn pools_agree_on_one_set_of_tables() {
         let (tc, db) = (TestTc::start().await, TestDb::new(Kind::Postgres).await);
         let wrap = async |options: AtOptions| options.wrap(&tc.client, db.pool::<Postgres>().await).await;

@@ -53,6 +53,7 @@ pub(super) async fn run(
         _ => rehearse(session, bound, query, &mut cascade).await?,
     };
     let references = if bound.spreading.is_empty() { Vec::new() } else { new_references(&written) };
+    written.iter().try_for_each(check_handover)?;
     cascade.finish(session, &mut written).await?;
     references.iter().try_for_each(|reference| check_untouched(reference, &written))?;
     if frozen && !written.is_empty() {
@@ -161,6 +162,29 @@ fn check_untouched((child, fk, values): &NewReferences, written: &[Changes]) -> 
                 fk.parent
             );
             return Err(Refusal::new(cause, "do the two in separate statements"));
+        }
+    }
+    Ok(())
+}
+
+/// Under `NO ACTION`, rows go on referring to a key that passes from one row to another. The undo takes it from
+/// its new holder first, which must not set off the foreign key's other action.
+fn check_handover(Changes { table, rows }: &Changes) -> Result<(), Refusal> {
+    for referrer in &table.referrers {
+        let (on_delete, on_update) = (referrer.on_delete != Action::None, referrer.on_update != Action::None);
+        let Some(key) = table.key(&referrer.key).filter(|_| on_delete != on_update) else { continue };
+        let acts = |other_image: &Option<_>| if Option::is_none(other_image) { on_delete } else { on_update };
+        let altered = || rows.iter().filter(|row| row.alters(&key.columns));
+        let left = altered().filter(|row| !acts(&row.after)).flat_map(|row| &row.before);
+        let left: HashSet<_> =
+            left.map(|image| pick(image, &key.parts)).filter(|value| !value.contains(&None)).collect();
+        let mut taken = altered().filter(|row| acts(&row.before)).flat_map(|row| &row.after);
+        if !left.is_empty() && taken.any(|image| left.contains(&pick(image, &key.parts))) {
+            let cause = format!(
+                "the statement hands a key of {} to another row, while {} may refer to it",
+                table.name, referrer.table
+            );
+            return Err(Refusal::new(cause, "free the key and take it in separate statements"));
         }
     }
     Ok(())
