@@ -228,10 +228,19 @@ impl<DB: Driver<Connection: Link>> Trial<DB> {
         Ok(())
     }
 
-    /// Whether Tutti drew more from PostgreSQL's sequences, as it does when it runs a statement twice.
+    /// Whether Tutti drew more generated ids, as it does when it runs a statement twice.
     async fn skipped_numbers(&self) -> bool {
-        let sql = "SELECT coalesce(sum(last_value), 0) FROM pg_sequences WHERE sequencename !~ '^tutti'";
-        self.twin.db.kind == Kind::Postgres && self.subject.db.int(sql).await > self.twin.db.int(sql).await
+        let counters = "SELECT coalesce(sum(auto_increment), 0) FROM information_schema.tables
+            WHERE table_schema = DATABASE() AND table_name NOT LIKE 'tutti%'";
+        let sql = match self.twin.db.kind {
+            Kind::Postgres => {
+                "SELECT coalesce(sum(last_value), 0) FROM pg_sequences WHERE sequencename !~ '^tutti'"
+            }
+            Kind::MySql => &format!("SET information_schema_stats_expiry = 0; {counters}"),
+            Kind::MariaDb => counters,
+            Kind::Sqlite => return false,
+        };
+        self.subject.db.int(sql).await > self.twin.db.int(sql).await
     }
 
     /// As much of a result as the database promises.
