@@ -264,6 +264,11 @@ async fn cascades(kind: Kind) {
         "UPDATE p SET code = 'lost' WHERE id = 6",
     ];
     exact(kind, setup, &statements).await;
+    // The second row evicts the parent of the first, which so loses the only key that it was given.
+    let setup = "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY, up INT UNIQUE,
+            FOREIGN KEY (up) REFERENCES t (id) ON DELETE SET NULL);
+        INSERT INTO t VALUES (1, NULL), (2, 1)";
+    exact(kind, setup, &["REPLACE INTO t (up) VALUES (2), (1)"]).await;
     // MySQL stops at the first row that a cascade has already deleted.
     let setup = "CREATE TABLE t (id INT PRIMARY KEY, n INT, up INT, FOREIGN KEY (up) REFERENCES t (id) ON DELETE CASCADE);
         INSERT INTO t VALUES (1, 1, NULL), (2, 2, 1), (3, 3, NULL)";

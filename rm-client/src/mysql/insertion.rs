@@ -7,7 +7,7 @@ use tutti_sql::{
         Expected, Finder, Forecast, Insertion, Lookup, OnConflict, Settings, dedup, difference, identity,
         place,
     },
-    rows::{Change, Changes, Image, Table, Value},
+    rows::{Action, Change, Changes, Image, Table, Value},
 };
 
 use super::{
@@ -105,7 +105,14 @@ impl<'a> Capture<'a, '_> {
         let cascade = self.follow(settings, std::slice::from_ref(&before)).await?;
         // Generated ids may have gaps, but they all lie above the highest that there is.
         let mut floor = None;
-        let unnamed = keyless > 0 || forecast.query.is_none() || (plan.moves_keys && expected.generates());
+        // Evicting a row can null the key of one that the statement has just inserted.
+        let evicts_parents = plan.on_conflict == OnConflict::Replace
+            && table
+                .referrers
+                .iter()
+                .any(|referrer| referrer.table == table.name || referrer.on_delete == Action::Cascade);
+        let loses_keys = plan.moves_keys || evicts_parents;
+        let unnamed = keyless > 0 || forecast.query.is_none() || (loses_keys && expected.generates());
         if let Some(at) = forecast.counter.filter(|_| unnamed) {
             let highest = self.session.server.peek(&layout.select_highest(at)).await?;
             floor = highest
