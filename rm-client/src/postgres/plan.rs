@@ -177,6 +177,7 @@ impl Bound {
             for (event, effect) in effects {
                 if part.events.contains(&event) && effect.cascades(&table) {
                     effect.clone().check(session, &table).await?;
+                    outline.check_targets_are_visible()?;
                     let forecast = capture.forecast(part).map(Arc::from);
                     spreading.push(Spread { relation: part.relation.clone(), effect, forecast });
                 }

@@ -20,6 +20,7 @@ impl Outline {
             _ => None,
         });
         let Some((span, write, merge)) = found else { return Ok(Some(self)) };
+        self.check_targets_are_visible()?;
         let is_simple = *span == self.main
             && write.returning.is_none()
             && merge.arms.iter().all(|arm| arm.side != Side::TargetOnly);

@@ -79,6 +79,19 @@ impl Outline {
         Ok((!outline.pieces.is_empty()).then_some(outline))
     }
 
+    /// Refuses a `WITH` query named like a table that is written: in a query for that table's rows, the name
+    /// would mean the other.
+    pub fn check_targets_are_visible(&self) -> Result<(), Refusal> {
+        let mut names = self.ctes.iter().filter_map(|cte| self.tokens.ident(cte.name));
+        match names.find(|name| self.tables.contains(&super::quote(name))) {
+            Some(name) => Err(Refusal::new(
+                format!("the WITH query {name} hides the table that is written"),
+                "rename the query",
+            )),
+            None => Ok(()),
+        }
+    }
+
     fn table(&mut self, table: &TableRef) -> usize {
         let spelled = super::join(table.name.0.iter().map(|part| super::quote(part)), ".");
         self.tables.iter().position(|known| *known == spelled).unwrap_or_else(|| {

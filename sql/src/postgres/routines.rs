@@ -141,15 +141,18 @@ UNION ALL SELECT ROW('view', wanted, nspname, concat(p.oid::regproc, '()'))::tex
       UNION ALL SELECT 'pg_constraint'::regclass, k.oid, typnamespace FROM pg_type t JOIN pg_constraint k ON contypid = t.oid
        WHERE typname = wanted::name) rules (kind, rule, home)
   JOIN pg_depend ON classid = kind AND objid = rule AND refclassid = 'pg_proc'::regclass
-  JOIN pg_proc p ON p.oid = refobjid JOIN pg_namespace n ON n.oid = home WHERE provolatile = 'v'
+  JOIN pg_proc p ON p.oid = refobjid JOIN pg_namespace n ON n.oid = home WHERE {suspect}
 UNION ALL SELECT ROW('view', wanted, '', concat(castfunc::regproc, '()'))::text
   FROM names, pg_cast JOIN pg_proc p ON p.oid = castfunc JOIN pg_language l ON l.oid = prolang
- WHERE wanted = '{casts}' AND provolatile = 'v' AND lanname IN ('sql', 'plpgsql')
+ WHERE wanted = '{casts}' AND {suspect} AND lanname IN ('sql', 'plpgsql')
 UNION ALL SELECT ROW('view', wanted, '', concat(oprcode, '()'))::text
   FROM names JOIN pg_operator ON strpos(wanted, oprname) > 0 JOIN pg_proc p ON p.oid = oprcode
-  WHERE wanted !~ '[[:alnum:]]' AND oprnamespace <> 'pg_catalog'::regnamespace AND provolatile = 'v'",
+  WHERE wanted !~ '[[:alnum:]]' AND oprnamespace <> 'pg_catalog'::regnamespace AND {suspect}",
             text_array(names),
             casts = Self::CASTS,
+            // A function declared STABLE cannot write, but it can call one that does.
+            suspect = "pronamespace <> 'pg_catalog'::regnamespace AND (provolatile = 'v' \
+                OR prolang NOT IN (SELECT oid FROM pg_language WHERE lanname IN ('c', 'internal')))",
             versions = home.call("tutti_routines", "ARRAY[wanted]"),
         )
     }
