@@ -203,8 +203,8 @@ impl Schema {
             let column = table.add("g".into(), &SMALL, true);
             let storage = if self.kind == Kind::Postgres || rng.bool() { "STORED" } else { "VIRTUAL" };
             table.columns[column].source = Source::Computed(format!("GENERATED ALWAYS AS (n * 2) {storage}"));
-            // MariaDB's purge can corrupt an index on a virtual column.
-            if rng.percent(25) && (self.kind, storage) != (Kind::MariaDb, "VIRTUAL") {
+            // InnoDB's purge can corrupt an index on a virtual column, and MySQL 8.4.2 has crashed beside one.
+            if rng.percent(25) && !(self.is_mysql() && storage == "VIRTUAL") {
                 table.uniques.push(vec![column]);
             }
         }
