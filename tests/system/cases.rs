@@ -30,8 +30,9 @@ async fn all_pass(file: &str, kind: Kind) {
     let failures: Vec<_> =
         verdicts.iter().filter(|(_, verdict)| matches!(verdict, Verdict::Failed(_))).collect();
     assert!(failures.is_empty(), "{failures:#?}");
-    let restored = verdicts.iter().filter(|(_, verdict)| matches!(verdict, Verdict::Restored));
-    assert!(restored.count() > verdicts.len() / 2, "too few really ran: {verdicts:#?}");
+    // Each case says for itself whether it may be refused.
+    let ran = verdicts.iter().filter(|(_, verdict)| !matches!(verdict, Verdict::PassedOver(_)));
+    assert!(ran.count() > verdicts.len() / 2, "too few really ran: {verdicts:#?}");
 }
 
 /// A case on a table with one row. `rest` holds its branches.

@@ -11,6 +11,7 @@ on_databases!(
     inserts_with_drawn_keys,
     upserts,
     rows_that_meet_within_a_statement,
+    bytes_bound_in_a_query_are_a_key,
     replaces_and_ignores,
     updates_and_deletes,
     times_as_keys,
@@ -346,6 +347,19 @@ async fn servers_own_syntax(kind: Kind) {
         ],
     };
     exact(kind, SHOP, statements).await;
+}
+
+async fn bytes_bound_in_a_query_are_a_key(kind: Kind) {
+    let setup = "CREATE TABLE t (k VARBINARY(6) PRIMARY KEY, n INT); INSERT INTO t VALUES (x'', 5)";
+    let rig = Rig::new(kind, setup).await;
+    let before = rig.db.snapshot().await;
+    let sql =
+        "INSERT INTO t SELECT ?, s.n FROM t s ORDER BY s.k LIMIT 2 ON DUPLICATE KEY UPDATE t.k = VALUES(k)";
+    let global = rig.tc.client.begin("test").await.unwrap();
+    global.scope(sqlx::query(sql).bind(vec![0xff_u8]).execute(&rig.pool)).await.unwrap();
+    assert_eq!(rig.db.rows("SELECT HEX(k) FROM t ORDER BY k").await, ["", "FF"]);
+    global.rollback().await;
+    before.assert_same(&rig.db.snapshot().await);
 }
 
 async fn errors_are_the_servers_own(kind: Kind) {

@@ -7,6 +7,7 @@ use foldhash::HashSet;
 
 use super::{
     Amended, Insert, Layout, Lookup,
+    encoding::Encoding,
     expression::{
         Varies, discard, lock_query, lock_subqueries, reads_clock, sets_session, uses_session, variance,
     },
@@ -82,6 +83,16 @@ impl<'a> Given<'a> {
         self.rows().all(|row| matches!(self.origin(row, at), Origin::Nothing))
     }
 
+    /// Whether a query may give this column of bytes an argument. MySQL takes that for text on its way through
+    /// a forecast, and cuts it short where it is not UTF-8.
+    pub fn may_garble(&self, at: usize) -> bool {
+        let Rows::Selected(query) = &self.insert.rows else { return false };
+        let filter = self.tokens.select(query.clone()).and_then(|select| select.clauses.whole("WHERE"));
+        let values = query.start..filter.map_or(query.end, |filter| filter.start);
+        matches!(self.layout.encoding(at), Encoding::Binary(_))
+            && self.tokens.parameters(values).next().is_some()
+    }
+
     /// Whether the column's value in every row can be evaluated apart from the statement.
     pub fn is_known(&self, at: usize) -> bool {
         let definition = &self.layout.definition;
@@ -119,7 +130,8 @@ pub struct Forecast {
     pub keys: Vec<Lookup>,
     /// The AUTO_INCREMENT column, if rows may be found by it.
     pub counter: Option<usize>,
-    /// The statement's query reads the clock, so it may give other rows when it runs.
+    /// The statement's query may give other rows when it runs: it reads the clock, or has an argument,
+    /// whose type the server may infer differently there.
     pub may_drift: bool,
     layout: Arc<Layout>,
     columns: Vec<usize>,
@@ -149,7 +161,8 @@ impl Forecast {
         let columns: Vec<_> =
             given.columns.iter().copied().filter(needed).chain(unlisted.iter().copied()).collect();
         let mut forecast = Self {
-            may_drift: matches!(&insert.rows, Rows::Selected(query) if reads_clock(tokens, query.clone())),
+            may_drift: matches!(&insert.rows, Rows::Selected(query)
+                if reads_clock(tokens, query.clone()) || tokens.parameters(query.clone()).next().is_some()),
             query: None,
             keys,
             counter,

@@ -98,6 +98,9 @@ impl Insertion {
         let known = |lookup: &Lookup| lookup.columns.iter().all(|&at| given.is_known(at));
         let counter = layout.counter().filter(|&at| given.is_known(at));
         if self.on_conflict != OnConflict::Fail {
+            // Here a wrong key could pass for a row that was met and left alone.
+            let known =
+                |lookup: &Lookup| known(lookup) && !lookup.columns.iter().any(|&at| given.may_garble(at));
             let keys = layout.unique_indexes().map(|index| Lookup::of(&index.parts).filter(known));
             let keys = match self.on_conflict {
                 OnConflict::Ignore => keys.flatten().collect(),
