@@ -3,7 +3,10 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::{TryStreamExt, future::BoxFuture, stream::BoxStream};
-use sqlx::{Database, Describe, Either, Execute, SqlSafeStr, SqlStr, error::BoxDynError};
+use sqlx::{
+    ConnectOptions, Database, Describe, Either, Execute, Pool, SqlSafeStr, SqlStr, error::BoxDynError,
+    pool::PoolOptions,
+};
 use tutti_sql::{
     Refusal,
     rows::{Changes, Image, Obstacle, Restoration, Table, TableName, Value},
@@ -119,6 +122,16 @@ where
     }
 }
 
+/// A lazy pool for statements of Tutti's own, with the user's connect hooks and latest credentials. It logs
+/// no statement, since some spell out row values.
+pub fn side_pool<DB: Database>(
+    theirs: &Pool<DB>,
+    tune: impl FnOnce(PoolOptions<DB>) -> PoolOptions<DB>,
+) -> Pool<DB> {
+    let quiet = (*theirs.connect_options()).clone().disable_statement_logging();
+    tune(theirs.options().clone().min_connections(0)).connect_lazy_with(quiet)
+}
+
 /// Why a dialect's work stopped.
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -215,7 +228,7 @@ pub trait Dialect: Driver {
     -> impl Future<Output = Fallible<Opened<Self>>> + Send;
 
     /// Shows a newly opened server the user's pool, in case it needs connections of its own like those.
-    fn attach(_server: &mut Self::Server, _pool: &sqlx::Pool<Self>) {}
+    fn attach(_server: &mut Self::Server, _pool: &Pool<Self>) {}
 
     /// For a database that takes one writer at a time: how long a transaction queues for its turn within
     /// this process, before it is left to the database's own waiting.

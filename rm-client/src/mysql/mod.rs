@@ -16,8 +16,8 @@ mod wire;
 use std::sync::Arc;
 
 use sqlx::{
-    AssertSqlSafe, ConnectOptions, MySql, MySqlConnection, MySqlPool, SqlSafeStr, SqlStr,
-    error::DatabaseError, mysql::MySqlDatabaseError,
+    AssertSqlSafe, MySql, MySqlConnection, MySqlPool, SqlSafeStr, SqlStr, error::DatabaseError,
+    mysql::MySqlDatabaseError,
 };
 use tutti_sql::{
     rows::{Image, Restoration, Table, TableName, Value},
@@ -26,7 +26,9 @@ use tutti_sql::{
 use uuid::Uuid;
 
 use self::{catalog::Reliance, guard::Check, server::Server};
-use crate::dialect::{Captured, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, StoredUndo};
+use crate::dialect::{
+    Captured, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, StoredUndo, side_pool,
+};
 
 /// The most connections that a pool opens to see what is committed.
 const OBSERVERS: u32 = 4;
@@ -59,10 +61,7 @@ impl Dialect for MySql {
     }
 
     fn attach(server: &mut Server, pool: &MySqlPool) {
-        let options = pool.options().clone().min_connections(0).max_connections(OBSERVERS);
-        // Some of their statements hold row values.
-        let quiet = (*pool.connect_options()).clone().disable_statement_logging();
-        server.observers = Some(options.connect_lazy_with(quiet));
+        server.observers = Some(side_pool(pool, |options| options.max_connections(OBSERVERS)));
     }
 
     fn begin_for(statement: SqlStr) -> SqlStr {

@@ -11,7 +11,6 @@ use std::{
 
 use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
-use sqlx::ConnectOptions;
 use tokio::{
     sync::{Semaphore, mpsc},
     time::{sleep, timeout},
@@ -21,7 +20,7 @@ use tutti_tm::participant::{self, Results};
 use uuid::Uuid;
 
 use crate::{
-    dialect::{Dialect, Failure, Fallible},
+    dialect::{Dialect, Failure, Fallible, side_pool},
     resource::Resource,
 };
 
@@ -139,12 +138,8 @@ impl<DB: Dialect> Shared<DB> {
         if let Some((conn, _)) = self.idle.lock().pop() {
             return Ok(conn);
         }
-        // A pool like the user's runs their connect hooks, and has their latest credentials.
-        let theirs = &self.resource.pool;
-        let options = theirs.options().clone().min_connections(0).idle_timeout(None).max_lifetime(None);
-        // An undo's statements may spell out row values.
-        let quiet = (*theirs.connect_options()).clone().disable_statement_logging();
-        let mut conn = options.connect_lazy_with(quiet).acquire().await?.detach();
+        let pool = side_pool(&self.resource.pool, |options| options.idle_timeout(None).max_lifetime(None));
+        let mut conn = pool.acquire().await?.detach();
         DB::adopt(&mut conn, &self.resource.server).await?;
         Ok(conn)
     }
