@@ -1,0 +1,3 @@
+//! The coordinator as its users meet it: the `tutti` program, and clients over real sockets.
+
+mod process;
