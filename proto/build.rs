@@ -8,6 +8,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo:rerun-if-changed=proto");
     let descriptors = protox::compile(["tutti/v1/coordinator.proto"], ["proto"])?;
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("descriptors.bin"), descriptors.encode_to_vec())?;
-    tonic_prost_build::configure().build_transport(false).compile_fds(descriptors)?;
+    // `src/secret.rs` gives these a `Debug` that leaves out their secret.
+    let secretive = [".tutti.v1.Begun", ".tutti.v1.CommitRequest", ".tutti.v1.RollbackRequest"];
+    let mut messages = tonic_prost_build::Config::new();
+    messages.enable_type_names();
+    let services = tonic_prost_build::configure().build_transport(false).codec_path("crate::codec::Codec");
+    services.skip_debug(secretive).compile_fds_with_config(descriptors, messages)?;
     Ok(())
 }

@@ -18,3 +18,14 @@ impl fmt::Display for Fault {
 }
 
 impl std::error::Error for Fault {}
+
+/// A `LIMIT` fault, if there are more of `what` than `limit`.
+pub fn at_most<N: PartialOrd + std::fmt::Display>(count: N, limit: N, what: &str) -> Result<(), Fault> {
+    if count > limit {
+        return Err(Fault::new(
+            FaultCode::Limit,
+            format!("too many {what}: {count}, and the limit is {limit}"),
+        ));
+    }
+    Ok(())
+}

@@ -1,8 +1,12 @@
 //! Tutti's wire protocol, and the words that coordinator and clients share.
 
+mod codec;
 mod fault;
+mod locks;
+mod secret;
 mod xid;
 
+pub use fault::at_most;
 pub use xid::{InvalidXid, Xid};
 
 /// The messages and services generated from `tutti/v1/coordinator.proto`.
@@ -22,3 +26,12 @@ pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 
 /// The most lock keys that one request may name.
 pub const MAX_LOCK_KEYS: usize = 1_000_000;
+
+/// The most lock sets that one request may name.
+pub const MAX_LOCK_SETS: usize = 100_000;
+
+/// The most messages that one gRPC message may nest, at all depths together.
+pub const MAX_MESSAGE_PARTS: usize = 2 * MAX_LOCK_SETS;
+
+/// The most fields that it may have, at all depths together.
+pub const MAX_MESSAGE_FIELDS: usize = 2 * MAX_LOCK_KEYS;

@@ -101,7 +101,9 @@ async fn a_client_that_stops_reading_delays_nobody_and_is_cut_off() {
     let server = Server::start(config).await.unwrap();
     let (sender, _unread) = session(&server).await;
     until(&server, |stats| stats.sessions == 1).await;
-    sender.send(frame(vec![Body::Status(StatusRequest::default()); 150_000])).unwrap();
+    for _ in 0..3 {
+        sender.send(frame(vec![Body::Status(StatusRequest::default()); 50_000])).unwrap();
+    }
     client(&server).await.begin(BeginRequest::default()).await.unwrap();
     until(&server, |stats| stats.sessions == 0).await;
 }

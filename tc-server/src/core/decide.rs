@@ -208,6 +208,7 @@ impl Core {
         tx.position = self.outbox.append(id, Change::Settled(tx.outcome()));
         self.last_settled = tx.position;
         self.locks.retire(tx.owner);
+        self.lock_bytes -= tx.lock_bytes;
         self.refuse_waits_of(id);
         self.answer_deciders(id);
         self.transactions.remove(&id);

@@ -1,7 +1,8 @@
 //! The coordinator's limits and delays, and the checks of input against them.
 
+pub(super) use tutti_proto::at_most;
 use tutti_proto::{
-    MAX_LOCK_KEYS, Xid,
+    Xid,
     v1::{Fault, FaultCode, LockSet},
 };
 use uuid::Uuid;
@@ -22,6 +23,8 @@ pub const MAX_TIMEOUT_MS: u64 = 7 * 24 * 3600 * 1000;
 pub const MAX_SERVED_RESOURCES: usize = 10_000;
 /// The most `Commit` and `Rollback` requests that may wait on one transaction.
 pub const MAX_DECIDERS: usize = 64;
+/// What a lock, or a branch, counts against [`Limits::max_lock_bytes`] besides its text.
+pub const BOOKKEEPING_BYTES: usize = 128;
 
 /// The limits and delays that can be changed.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -34,6 +37,10 @@ pub struct Limits {
     pub max_branches: usize,
     /// Locks held, reserved or waited for.
     pub max_locks: usize,
+    /// The memory of open transactions' branches and of waiters. A lock counts each time that it is named.
+    pub max_lock_bytes: usize,
+    /// Records and answers that wait for the store. Past this, only decisions are taken; past twice this, nothing.
+    pub max_backlog: usize,
     /// Requests waiting for locks, and reservations.
     pub max_waiters: usize,
     /// Unanswered orders of one session for one resource, so that a database that is down delays no other.
@@ -61,6 +68,8 @@ impl Default for Limits {
             max_transactions: 500_000,
             max_branches: 10_000,
             max_locks: 10_000_000,
+            max_lock_bytes: 2 << 30,
+            max_backlog: 500_000,
             max_waiters: 100_000,
             max_orders_in_flight: 8192,
             probe_grace_ms: 250,
@@ -76,20 +85,6 @@ impl Default for Limits {
 
 pub(super) fn invalid(message: impl Into<String>) -> Fault {
     Fault::new(FaultCode::Invalid, message)
-}
-
-pub(super) fn at_most<N: PartialOrd + std::fmt::Display>(
-    count: N,
-    limit: N,
-    what: &str,
-) -> Result<(), Fault> {
-    if count > limit {
-        return Err(Fault::new(
-            FaultCode::Limit,
-            format!("too many {what}: {count}, and the limit is {limit}"),
-        ));
-    }
-    Ok(())
 }
 
 pub(super) fn tx_id(xid: &str) -> Result<TxId, Fault> {
@@ -108,15 +103,30 @@ pub(super) fn check_resource(resource: &str) -> Result<(), Fault> {
     at_most(resource.len(), MAX_NAME_BYTES, "bytes in a resource's name")
 }
 
-/// Returns the number of keys.
-pub(super) fn check_locks(sets: &[LockSet]) -> Result<usize, Fault> {
-    let keys = sets.iter().map(|set| set.keys.len()).sum();
-    at_most(keys, MAX_LOCK_KEYS, "lock keys in one request")?;
+/// What some locks count against the limits.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Weight {
+    pub keys: usize,
+    pub bytes: usize,
+}
+
+impl Weight {
+    pub fn of(resource: &str, sets: &[LockSet]) -> Self {
+        sets.iter().fold(Self { keys: 0, bytes: BOOKKEEPING_BYTES + resource.len() }, |total, set| {
+            let names = resource.len() + set.table.len() + set.space.len();
+            let text = names + set.keys.iter().map(String::len).sum::<usize>();
+            let bytes = text + BOOKKEEPING_BYTES * set.keys.len().max(1);
+            Self { keys: total.keys + set.keys.len(), bytes: total.bytes + bytes }
+        })
+    }
+}
+
+pub(super) fn check_locks(sets: &[LockSet]) -> Result<(), Fault> {
     for set in sets {
         at_most(set.table.len().max(set.space.len()), MAX_NAME_BYTES, "bytes in a table's or key's name")?;
         at_most(set.keys.iter().map(String::len).max().unwrap_or(0), MAX_KEY_BYTES, "bytes in a lock key")?;
     }
-    Ok(keys)
+    Ok(())
 }
 
 pub(super) fn shorten(mut text: String) -> String {

@@ -119,6 +119,10 @@ pub struct Stats {
     pub waiters: usize,
     /// Reservations that are granted and not used yet.
     pub reservations: usize,
+    /// What counts against [`Limits::max_lock_bytes`].
+    pub lock_bytes: usize,
+    /// Records and answers that wait for the store.
+    pub backlog: usize,
     /// Connected clients.
     pub sessions: usize,
     /// Phase-two orders that are not answered yet, sent or not.
@@ -170,6 +174,10 @@ pub struct Core {
     locks: LockTable,
     waits: BTreeMap<Ticket, Wait>,
     tickets: Map<Uuid, Ticket>,
+    /// The waits that are granted.
+    reservations: usize,
+    /// What waits and open transactions count against [`Limits::max_lock_bytes`].
+    lock_bytes: usize,
     dispatcher: Dispatcher,
     stopping: bool,
 }
@@ -192,6 +200,8 @@ impl Core {
             last_settled: 0,
             waits: BTreeMap::new(),
             tickets: Map::default(),
+            reservations: 0,
+            lock_bytes: 0,
             dispatcher: Dispatcher::default(),
             stopping: false,
         }
@@ -215,7 +225,7 @@ impl Core {
                 self.closing.clone().into_iter().for_each(|id| self.probe(id, false));
             }
             Event::Flushed(end) => self.outbox.flushed(end),
-            Event::LookedUp(lookup, stored) => self.outbox.reply(0, lookup.caller, lookup.answer(stored)),
+            Event::LookedUp(lookup, stored) => self.outbox.looked_up(&lookup, stored),
             Event::Stop => self.stop(),
             Event::Tick | Event::Result(..) => {}
         }
@@ -244,13 +254,14 @@ impl Core {
 
     /// Counts of what is open.
     pub fn stats(&self) -> Stats {
-        let reservations = self.waits.values().filter(|wait| wait.is_reservation()).count();
         Stats {
             open_transactions: self.transactions.len(),
             needs_attention: self.needs_attention,
             locks: self.locks.len(),
-            waiters: self.waits.len() - reservations,
-            reservations,
+            waiters: self.waits.len() - self.reservations,
+            reservations: self.reservations,
+            lock_bytes: self.lock_bytes,
+            backlog: self.outbox.backlog(),
             sessions: self.dispatcher.sessions(),
             orders: self.dispatcher.orders(),
         }
@@ -275,7 +286,11 @@ impl Core {
         if self.stopping {
             return Err(stopping());
         }
-        match body.ok_or_else(|| invalid("the request is empty, or of a kind that this coordinator lacks"))? {
+        let body =
+            body.ok_or_else(|| invalid("the request is empty, or of a kind that this coordinator lacks"))?;
+        body.check_lock_count()?;
+        self.check_backlog(&body)?;
+        match body {
             Body::Hello(hello) => self.hello(caller, hello),
             _ if !self.is_connected(caller.session) => Err(invalid("a session must start with Hello")),
             Body::Serve(serve) => self.serve(caller.session, serve).map(|()| self.ack(caller)),
@@ -291,6 +306,18 @@ impl Core {
             Body::Rollback(ask) => self.conclude(caller, &ask.xid, &ask.secret, Some(ask.reason)),
             Body::Status(status) => self.status(caller, &status.xid),
         }
+    }
+
+    /// A slow store must not make queues grow for ever, and new work gives way first.
+    fn check_backlog(&self, body: &Body) -> Result<(), Fault> {
+        let room = match body {
+            Body::Hello(_) | Body::Serve(_) | Body::Report(_) | Body::Cancel(_) | Body::Blocked(_) => {
+                return Ok(());
+            }
+            Body::Commit(_) | Body::Rollback(_) | Body::Doom(_) => self.limits.max_backlog.saturating_mul(2),
+            _ => self.limits.max_backlog,
+        };
+        at_most(self.outbox.backlog() + 1, room, "records and answers waiting for the store")
     }
 
     fn hello(&mut self, caller: Caller, hello: Hello) -> Result<(), Fault> {

@@ -51,7 +51,7 @@ pub struct Lookup {
 }
 
 impl Lookup {
-    pub(super) fn answer(&self, stored: Option<Outcome>) -> Body {
+    fn answer(&self, stored: Option<Outcome>) -> Body {
         match stored {
             stored if !self.doom => Body::Outcome(stored.unwrap_or_default()),
             None => Body::Fault(unknown()),
@@ -79,6 +79,8 @@ pub(super) struct Outbox {
     durable: Position,
     held: BTreeMap<(Position, u64), Held>,
     arrivals: u64,
+    /// Questions that the store has been asked, and has not answered.
+    lookups: usize,
     pub ready: VecDeque<Output>,
     /// Jobs whose records are durable.
     pub jobs: VecDeque<Job>,
@@ -106,6 +108,16 @@ impl Outbox {
             let held = first.remove();
             self.release(held);
         }
+    }
+
+    pub fn looked_up(&mut self, lookup: &Lookup, stored: Option<Outcome>) {
+        self.lookups = self.lookups.saturating_sub(1);
+        self.reply(0, lookup.caller, lookup.answer(stored));
+    }
+
+    /// How much waits for the store.
+    pub fn backlog(&self) -> usize {
+        (self.appended - self.durable) as usize + self.held.len() + self.lookups
     }
 
     pub fn is_durable(&self, position: Position) -> bool {
@@ -141,7 +153,10 @@ impl Outbox {
 
     fn release(&mut self, held: Held) {
         match held {
-            Held::Output(output) => self.ready.push_back(output),
+            Held::Output(output) => {
+                self.lookups += usize::from(matches!(output, Output::Lookup(_)));
+                self.ready.push_back(output);
+            }
             Held::Job(job) => self.jobs.push_back(job),
         }
     }

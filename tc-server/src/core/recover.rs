@@ -62,6 +62,7 @@ impl Core {
             match change {
                 Change::Registered(registered) if !tx.is_decided() => {
                     tx.add(branch_of(&registered)?);
+                    self.lock_bytes += tx.weigh(&registered.resource, &registered.locks);
                     lock_sets.push(registered.locks);
                 }
                 Change::Decided(decided) if !tx.is_decided() => {

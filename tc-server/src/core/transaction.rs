@@ -1,10 +1,11 @@
 //! An open transaction, and what it looks like from outside.
 
-use tutti_proto::v1::{Fault, FaultCode, Outcome, State};
+use tutti_proto::v1::{Fault, FaultCode, LockSet, Outcome, State};
 use uuid::Uuid;
 
 use super::{
     Caller, Map, Position, SessionId,
+    limits::Weight,
     locks::{Need, Owner},
     record::{Decided, Opened, Stuck},
 };
@@ -51,6 +52,8 @@ pub(super) struct Transaction {
     pub branches: Vec<Branch>,
     /// The numbers of the branches beyond the first few.
     numbers: Map<Uuid, u32>,
+    /// What its branches count against the limit until it settles, since the store keeps them as long.
+    pub lock_bytes: usize,
     pub unreported: usize,
     pub unfinished: usize,
     /// Resources with an undo under way.
@@ -73,6 +76,7 @@ impl Transaction {
             timed_out: false,
             branches: Vec::new(),
             numbers: Map::default(),
+            lock_bytes: 0,
             unreported: 0,
             unfinished: 0,
             undoing: 0,
@@ -93,6 +97,13 @@ impl Transaction {
         self.branches.push(branch);
         self.unreported += 1;
         self.unfinished += 1;
+    }
+
+    /// Counts a new branch, and returns how much that added.
+    pub fn weigh(&mut self, resource: &str, sets: &[LockSet]) -> usize {
+        let bytes = Weight::of(resource, sets).bytes;
+        self.lock_bytes += bytes;
+        bytes
     }
 
     pub fn number_of(&self, id: Uuid) -> Option<u32> {

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::{
     Caller, Core, SessionId, Timer, TxId,
-    limits::{self, MAX_TIMEOUT_MS, at_most, check_locks, check_resource, invalid, tx_id},
+    limits::{self, MAX_TIMEOUT_MS, Weight, at_most, check_locks, check_resource, invalid, tx_id},
     locks::{Answer, Ask, Kind, Need, Obstacle, Owner, Ticket},
     open,
     outbox::{ACK, stopping},
@@ -34,12 +34,7 @@ pub(super) struct Wait {
     request: LockRequest,
     due_ms: u64,
     granted: bool,
-}
-
-impl Wait {
-    pub fn is_reservation(&self) -> bool {
-        self.granted
-    }
+    bytes: usize,
 }
 
 fn optional_tx(xid: &str) -> Result<Option<TxId>, Fault> {
@@ -142,7 +137,7 @@ impl Core {
     fn ask(&mut self, request: LockRequest) -> Result<(), Fault> {
         let LockRequest { caller, kind, ref resource, ref sets, wait_ms, .. } = request;
         check_resource(resource)?;
-        let keys = check_locks(sets)?;
+        check_locks(sets)?;
         at_most(wait_ms, MAX_TIMEOUT_MS, "milliseconds in a wait")?;
         let ticket = self.next_arrival();
         let mut owner = Owner { born: ticket, tx: 0 };
@@ -162,7 +157,9 @@ impl Core {
         }
         let waits = wait_ms > 0;
         if waits || kind != Kind::Check {
+            let Weight { keys, bytes } = Weight::of(resource, sets);
             at_most(self.locks.len() + keys, self.limits.max_locks, "global locks")?;
+            at_most(self.lock_bytes + bytes, self.limits.max_lock_bytes, "bytes of branches and locks")?;
         }
         let room = at_most(self.waits.len() + 1, self.limits.max_waiters, "requests waiting for locks");
         if kind == Kind::Reserve {
@@ -197,7 +194,10 @@ impl Core {
     fn keep(&mut self, ticket: Ticket, request: LockRequest, for_ms: u64, granted: bool) {
         let due_ms = self.start_timer(for_ms, Timer::Wait(ticket));
         self.tickets.insert(request.id, ticket);
-        self.waits.insert(ticket, Wait { request, due_ms, granted });
+        let bytes = Weight::of(&request.resource, &request.sets).bytes;
+        self.lock_bytes += bytes;
+        self.reservations += usize::from(granted);
+        self.waits.insert(ticket, Wait { request, due_ms, granted, bytes });
     }
 
     fn take_wait(&mut self, ticket: Ticket) -> Option<Wait> {
@@ -206,6 +206,8 @@ impl Core {
             self.tickets.remove(&wait.request.id);
         }
         self.timers.remove(&(wait.due_ms, Timer::Wait(ticket)));
+        self.lock_bytes -= wait.bytes;
+        self.reservations -= usize::from(wait.granted);
         Some(wait)
     }
 
@@ -248,6 +250,7 @@ impl Core {
             self.outbox.append(id, Change::Opened(tx.opened.clone()));
         }
         let client = self.dispatcher.client_of(caller.session);
+        self.lock_bytes += tx.weigh(&resource, &sets);
         tx.add(Branch {
             id: branch_id,
             resource: resource.as_str().into(),

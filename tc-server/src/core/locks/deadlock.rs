@@ -21,6 +21,9 @@ type Followed = Map<(LockId, Kind, bool), usize>;
 impl LockTable {
     /// The request to fail so as to break a cycle through `start`, if there is one.
     pub(super) fn find_victim(&self, start: Owner, now_ms: u64) -> Option<(Ticket, Obstacle)> {
+        if !self.may_be_awaited(start) {
+            return None;
+        }
         let cycle = self.shortest_cycle(start, now_ms)?;
         // Whoever waits in the database cannot be failed from here, so the waiter in its way goes.
         if let Some(edge) = cycle.iter().find(|edge| edge.lock.is_none()) {
@@ -31,6 +34,16 @@ impl LockTable {
         }
         let youngest = cycle.iter().max_by_key(|edge| edge.from)?;
         Some((youngest.ticket, self.obstacle(youngest.lock?, youngest.to)))
+    }
+
+    /// Spares a newcomer to a hot key the search through everybody ahead of it.
+    fn may_be_awaited(&self, owner: Owner) -> bool {
+        self.contested.contains_key(&owner)
+            || self.tickets(owner).map(|ticket| &self.requests[&ticket]).any(|request| {
+                let followed =
+                    |lock: LockId| self.keys[lock].claims.back().is_some_and(|c| c.ticket != request.ticket);
+                request.rank == Rank::InPlace || request.needs.iter().any(|need| followed(need.lock))
+            })
     }
 
     /// Breadth first, so that those who merely queue between two members of a cycle are not part of it.
@@ -74,9 +87,8 @@ impl LockTable {
                     lock.rivals(&claim).map(edge).for_each(&mut *visit);
                     ahead.start
                 });
-                let fresh = lock.claims.get(*done..ahead.end).unwrap_or_default();
-                fresh
-                    .iter()
+                lock.claims
+                    .range(*done..ahead.end.max(*done))
                     .filter(|other| claim.yields_to(other))
                     .for_each(|other| visit(edge(other.owner)));
                 *done = ahead.end.max(*done);

@@ -1,6 +1,6 @@
 //! The locks that exist: each is stored once, under a small number.
 
-use std::{hash::BuildHasher, ops, sync::Arc};
+use std::{collections::VecDeque, hash::BuildHasher, ops, sync::Arc};
 
 use foldhash::quality::FixedState;
 use hashbrown::HashTable;
@@ -8,7 +8,7 @@ use slab::Slab;
 use smallvec::SmallVec;
 use tutti_proto::v1::LockSet;
 
-use super::{Claim, Owner};
+use super::{Claim, Owner, Rank};
 
 pub(super) type LockId = u32;
 
@@ -41,7 +41,7 @@ pub(super) struct Lock {
     /// Sorted by owner. An exclusive holder is alone.
     pub holds: SmallVec<[Hold; 1]>,
     /// Sorted by rank, then ticket.
-    pub claims: Vec<Claim>,
+    pub claims: VecDeque<Claim>,
 }
 
 impl Lock {
@@ -52,6 +52,16 @@ impl Lock {
     /// Where `claim` is, or would go.
     pub fn place_of(&self, claim: &Claim) -> usize {
         self.claims.partition_point(|other| (other.rank, other.ticket) < (claim.rank, claim.ticket))
+    }
+
+    /// How much of the queue is not shut out by an exclusive hold or an earlier exclusive claim.
+    pub fn front(&self) -> usize {
+        let unqueued = self.claims.partition_point(|claim| claim.rank != Rank::Queued);
+        if self.holds.first().is_some_and(|hold| hold.exclusive > 0) {
+            return unqueued;
+        }
+        let exclusive = self.claims.iter().position(|claim| !claim.shared);
+        exclusive.map_or(self.claims.len(), |at| unqueued.max(at + 1))
     }
 
     /// The holders that `claim` cannot share this lock with.
@@ -102,8 +112,13 @@ impl Keys {
         if let Some(&id) = self.index.find(hash, same) {
             return id;
         }
-        let lock =
-            Lock { hash, space: space.clone(), key: key.into(), holds: SmallVec::new(), claims: vec![] };
+        let lock = Lock {
+            hash,
+            space: space.clone(),
+            key: key.into(),
+            holds: SmallVec::new(),
+            claims: VecDeque::new(),
+        };
         let id = LockId::try_from(self.locks.insert(lock)).expect("memory runs out before lock numbers do");
         self.index.insert_unique(hash, id, |&id| self.locks[id as usize].hash);
         id

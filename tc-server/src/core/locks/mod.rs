@@ -29,12 +29,17 @@ pub(super) type Ticket = u64;
 /// Locks that hash alike share a note of their last release, so a check seldom waits for a stranger's flush.
 const RELEASE_NOTES: usize = 4096;
 
+/// The most resources in which one owner counts as blocked. Past that, a time-out ends the deadlock.
+const MAX_BLOCKED_MARKS: usize = 64;
+
 /// After any change, call [`Self::poll`] until it has nothing more.
 pub(super) struct LockTable {
     keys: Keys,
     requests: Map<Ticket, Request>,
     by_owner: BTreeSet<(Owner, Ticket)>,
     in_place: BTreeSet<Ticket>,
+    /// How many of an owner's locks have a queue.
+    contested: Map<Owner, usize>,
     rolling_back: BTreeSet<Owner>,
     /// The resources in which an owner may be waiting for row locks, and until when that counts.
     blocked: Map<Owner, Vec<(String, u64)>>,
@@ -53,6 +58,7 @@ impl LockTable {
             requests: Map::default(),
             by_owner: BTreeSet::new(),
             in_place: BTreeSet::new(),
+            contested: Map::default(),
             rolling_back: BTreeSet::new(),
             blocked: Map::default(),
             released_at: vec![0; RELEASE_NOTES].into(),
@@ -129,6 +135,9 @@ impl LockTable {
             *if need.shared { &mut hold.shared } else { &mut hold.exclusive } -= 1;
             if hold.shared + hold.exclusive == 0 {
                 lock.holds.remove(at);
+                if !lock.claims.is_empty() {
+                    count_down(&mut self.contested, owner);
+                }
             }
             let note = &mut self.released_at[lock.hash as usize % RELEASE_NOTES];
             *note = position.max(*note);
@@ -164,6 +173,9 @@ impl LockTable {
     pub fn mark_blocked(&mut self, owner: Owner, resource: String, now_ms: u64, for_ms: u64) {
         let marks = self.blocked.entry(owner).or_default();
         marks.retain(|(marked, until_ms)| *marked != resource && *until_ms > now_ms);
+        if marks.len() == MAX_BLOCKED_MARKS {
+            marks.remove(0);
+        }
         marks.push((resource, now_ms + for_ms));
         self.suspects.insert(owner);
     }
@@ -196,7 +208,7 @@ impl LockTable {
         // An owner stands where its foremost request does: those behind that are waiting for the owner.
         let mut end = if lock.find_hold(claim.owner).is_ok() { 0 } else { lock.place_of(claim) };
         if self.tickets(claim.owner).any(|ticket| ticket != claim.ticket) {
-            end = lock.claims[..end].iter().position(|other| other.owner == claim.owner).unwrap_or(end);
+            end = lock.claims.range(..end).position(|other| other.owner == claim.owner).unwrap_or(end);
         }
         let start = if claim.rank == Rank::InPlace { reserved } else { 0 };
         start..end.max(reserved)
@@ -204,8 +216,10 @@ impl LockTable {
 
     fn blocker(&self, lock: &Lock, claim: &Claim) -> Option<Owner> {
         lock.rivals(claim).next().or_else(|| {
-            let ahead = &lock.claims[self.ahead(lock, claim)];
-            ahead.iter().find(|other| claim.yields_to(other)).map(|other| other.owner)
+            lock.claims
+                .range(self.ahead(lock, claim))
+                .find(|other| claim.yields_to(other))
+                .map(|other| other.owner)
         })
     }
 
@@ -231,11 +245,23 @@ impl LockTable {
 
     fn nominate(&mut self, lock: LockId) {
         let Some(lock) = self.keys.locks.get(lock as usize) else { return };
-        for claim in lock.claims.iter().filter(|claim| claim.rank != Rank::Reserved) {
-            if self.blocker(lock, claim).is_none() {
-                self.candidates.insert((claim.rank, claim.ticket));
+        // Behind the front, only those can move whose owner holds the lock or stands in the front too.
+        let front = lock.front();
+        let owners = lock.holds.iter().map(|hold| hold.owner);
+        let owners = owners.chain(lock.claims.range(..front).map(|claim| claim.owner));
+        let is_short = lock.claims.len() - front <= lock.holds.len();
+        let mut movers = Vec::new();
+        for claim in lock.claims.range(..if is_short { lock.claims.len() } else { front }) {
+            if claim.rank != Rank::Reserved && self.blocker(lock, claim).is_none() {
+                movers.push((claim.rank, claim.ticket));
             }
         }
+        if !is_short {
+            let queued = |ticket: &Ticket| self.requests[ticket].rank == Rank::Queued;
+            let tickets = owners.flat_map(|owner| self.tickets(owner)).filter(queued);
+            movers.extend(tickets.map(|ticket| (Rank::Queued, ticket)));
+        }
+        self.candidates.extend(movers);
     }
 
     fn attempt(&mut self, ticket: Ticket) {
@@ -277,6 +303,9 @@ impl LockTable {
             let lock = &mut self.keys[need.lock];
             let at = lock.find_hold(owner).unwrap_or_else(|at| {
                 lock.holds.insert(at, Hold { owner, shared: 0, exclusive: 0 });
+                if !lock.claims.is_empty() {
+                    *self.contested.entry(owner).or_default() += 1;
+                }
                 at
             });
             let hold = &mut lock.holds[at];
@@ -303,6 +332,7 @@ impl LockTable {
             let (lock, claim) = (&mut self.keys[need.lock], request.claim(need));
             if lock.claims.is_empty() {
                 lock.claims.reserve_exact(1);
+                lock.holds.iter().for_each(|hold| *self.contested.entry(hold.owner).or_default() += 1);
             }
             lock.claims.insert(lock.place_of(&claim), claim);
         }
@@ -322,7 +352,8 @@ impl LockTable {
             let lock = &mut self.keys[need.lock];
             lock.claims.remove(lock.place_of(&request.claim(need)));
             if lock.claims.is_empty() {
-                lock.claims = Vec::new();
+                lock.claims = VecDeque::new();
+                lock.holds.iter().for_each(|hold| count_down(&mut self.contested, hold.owner));
             }
         }
         self.in_place.remove(&ticket);
@@ -367,5 +398,13 @@ impl LockTable {
         if self.blocked.contains_key(&owner) {
             self.suspects.insert(owner);
         }
+    }
+}
+
+fn count_down(counts: &mut Map<Owner, usize>, owner: Owner) {
+    let count = counts.get_mut(&owner).expect("it was counted");
+    *count -= 1;
+    if *count == 0 {
+        counts.remove(&owner);
     }
 }

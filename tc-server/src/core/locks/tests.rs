@@ -111,8 +111,14 @@ fn grants_never_clash_and_no_waiter_is_left_behind() {
             model.settle(&mut table);
         }
         assert_eq!(
-            (table.len(), table.requests.len(), table.by_owner.len(), table.in_place.len()),
-            (0, 0, 0, 0)
+            [
+                table.len(),
+                table.requests.len(),
+                table.by_owner.len(),
+                table.in_place.len(),
+                table.contested.len()
+            ],
+            [0; 5]
         );
         cycles += model.cycles;
     }

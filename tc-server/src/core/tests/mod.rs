@@ -2,6 +2,7 @@
 
 mod decisions;
 mod locking;
+mod overload;
 
 use tutti_proto::v1::{self, Action, Begun, LockSet, Order, Verdict};
 
@@ -205,6 +206,7 @@ impl World {
     }
 
     fn assert_empty(&self) {
-        assert_eq!(self.core.stats(), Stats { sessions: self.core.stats().sessions, ..Stats::default() });
+        let Stats { sessions, backlog, .. } = self.core.stats();
+        assert_eq!(self.core.stats(), Stats { sessions, backlog, ..Stats::default() });
     }
 }
