@@ -54,6 +54,9 @@ async fn main() -> Result<()> {
         {
             report.print_timing(&name(workload), &timing)?;
         }
+        for figure in workload.figures().await.with_context(|| format!("{} failed", name(workload)))? {
+            report.print_figure(&name(workload), &figure)?;
+        }
         for &system in workload.systems() {
             let mut results = Vec::new();
             for callers in options.callers.map_or(workload.callers().to_vec(), |callers| vec![callers]) {

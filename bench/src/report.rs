@@ -11,6 +11,14 @@ pub struct Report {
     heading: &'static str,
 }
 
+/// A single measurement, such as a size.
+#[derive(Serialize)]
+pub struct Figure {
+    pub name: &'static str,
+    pub value: f64,
+    pub unit: &'static str,
+}
+
 #[derive(Serialize)]
 struct Line<'a, T> {
     workload: &'a str,
@@ -39,6 +47,16 @@ impl Report {
         if mem::replace(&mut self.heading, heading) != heading {
             println!("\n{heading}");
         }
+    }
+
+    pub fn print_figure(&mut self, workload: &str, result: &Figure) -> serde_json::Result<()> {
+        if self.json {
+            println!("{}", serde_json::to_string(&Line { workload, system: Some("tutti"), result })?);
+            return Ok(());
+        }
+        self.head("workload           figure");
+        println!("{workload:18} {:22} {:9.2} {}", result.name, result.value, result.unit);
+        Ok(())
     }
 
     pub fn print_timing(&mut self, workload: &str, result: &Timing) -> serde_json::Result<()> {

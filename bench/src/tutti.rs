@@ -1,6 +1,6 @@
 //! A real `tutti` process on its default settings.
 
-use std::{env, fs, process::Stdio};
+use std::{env, fs, path::Path, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -14,25 +14,41 @@ use tutti_tm::Client;
 pub struct Tutti {
     pub client: Client,
     process: Child,
-    _data: TempDir,
+    address: String,
+    data: TempDir,
+}
+
+/// Starts the binary that was built beside this one, and returns where it listens.
+async fn serve(listen: &str, data: &Path) -> Result<(Child, String)> {
+    let program = env::current_exe()?.with_file_name("tutti");
+    let mut process = Command::new(&program)
+        .args(["serve", "--log", "warn", "--listen", listen, "--data-dir"])
+        .arg(data)
+        .env_clear()
+        .stdout(Stdio::piped())
+        .kill_on_drop(true)
+        .spawn()
+        .with_context(|| format!("cannot start {}", program.display()))?;
+    let mut line = String::new();
+    BufReader::new(process.stdout.as_mut().context("no output")?).read_line(&mut line).await?;
+    let address =
+        line.trim().strip_prefix("listening on http://").context("the coordinator did not start")?;
+    Ok((process, address.to_owned()))
 }
 
 impl Tutti {
-    /// Starts the binary that was built beside this one, with an empty store.
+    /// Starts with an empty store.
     pub async fn start() -> Result<Self> {
-        let (program, data) = (env::current_exe()?.with_file_name("tutti"), TempDir::new()?);
-        let mut process = Command::new(&program)
-            .args(["serve", "--log", "warn", "--listen", "127.0.0.1:0", "--data-dir"])
-            .arg(data.path())
-            .env_clear()
-            .stdout(Stdio::piped())
-            .kill_on_drop(true)
-            .spawn()
-            .with_context(|| format!("cannot start {}", program.display()))?;
-        let mut line = String::new();
-        BufReader::new(process.stdout.as_mut().context("no output")?).read_line(&mut line).await?;
-        let url = line.trim().strip_prefix("listening on ").context("the coordinator did not start")?;
-        Ok(Self { client: Client::connect(url).await?, process, _data: data })
+        let data = TempDir::new()?;
+        let (process, address) = serve("127.0.0.1:0", data.path()).await?;
+        Ok(Self { client: Client::connect(format!("http://{address}")).await?, process, address, data })
+    }
+
+    /// Returns once it serves again.
+    pub async fn kill_and_restart(&mut self) -> Result<()> {
+        self.process.kill().await?;
+        self.process = serve(&self.address, self.data.path()).await?.0;
+        Ok(())
     }
 
     /// Runs `body` as a global transaction, and returns its XID if it commits.

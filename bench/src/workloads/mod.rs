@@ -1,6 +1,7 @@
 //! What can be measured, and on which systems.
 
 mod bulk;
+mod capacity;
 mod coordinator;
 mod databases;
 mod transfer;
@@ -11,7 +12,10 @@ use sqlx::{MySql, Postgres, Sqlite};
 
 pub use self::bulk::Timing;
 use self::databases::Server;
-use crate::load::{Measurement, Plan};
+use crate::{
+    load::{Measurement, Plan},
+    report::Figure,
+};
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum System {
@@ -34,13 +38,15 @@ pub enum Workload {
     BulkMysql,
     /// The same on SQLite
     BulkSqlite,
+    /// Memory and recovery time with 100,000 open transactions that hold 1,000,000 locks
+    Capacity,
 }
 
 impl Workload {
     /// The server that it needs, by its name in `tests/servers.sh`.
     pub fn server(self) -> Option<&'static str> {
         match self {
-            Self::Coordinator | Self::BulkSqlite => None,
+            Self::Coordinator | Self::BulkSqlite | Self::Capacity => None,
             Self::TransferPostgres | Self::BulkPostgres => Postgres::SERVER,
             Self::TransferMysql | Self::BulkMysql => MySql::SERVER,
         }
@@ -52,6 +58,14 @@ impl Workload {
             Self::BulkPostgres => bulk::measure::<Postgres>().await,
             Self::BulkMysql => bulk::measure::<MySql>().await,
             Self::BulkSqlite => bulk::measure::<Sqlite>().await,
+            _ => Ok(Vec::new()),
+        }
+    }
+
+    /// The single measurements of a workload that has such.
+    pub async fn figures(self) -> Result<Vec<Figure>> {
+        match self {
+            Self::Capacity => capacity::measure().await,
             _ => Ok(Vec::new()),
         }
     }
