@@ -1,12 +1,10 @@
 //! Where records and outcomes are kept.
 
 mod embedded;
-#[cfg(test)]
-mod tests;
 
 use tutti_proto::v1::Outcome;
 
-pub use self::embedded::EmbeddedStore;
+pub use self::embedded::{EmbeddedStore, decode_records, encode_records};
 use crate::core::{TxId, record::Record};
 
 /// Durable storage for one coordinator. One thread makes every call, so each may block.
@@ -17,7 +15,7 @@ pub trait Store: Send {
     fn load(&mut self) -> Result<Vec<Record>, StoreError>;
 
     /// Stores all of `records` or none, and returns only once they would survive power loss.
-    /// A `Settled` record replaces its transaction's other records with the outcome.
+    /// A `Settled` record replaces its transaction's other records with the outcome, and none follows it.
     fn write(&mut self, records: Vec<Record>) -> Result<(), StoreError>;
 
     /// The outcome of a settled transaction, unless it has expired.
@@ -25,6 +23,11 @@ pub trait Store: Send {
 
     /// Drops outcomes older than `keep_ms`, sooner or later. Called about once a second.
     fn expire(&mut self, now_unix_ms: u64, keep_ms: u64) -> Result<(), StoreError>;
+
+    /// Called last, when the node stops without an error.
+    fn close(&mut self) -> Result<(), StoreError> {
+        Ok(())
+    }
 }
 
 /// Why a store cannot be used.
@@ -35,12 +38,14 @@ pub enum StoreError {
     #[error("it is in use by another coordinator")]
     InUse,
     /// Another release wrote it.
-    #[error("it has format {found}, and this release reads format {supported}")]
+    #[error(
+        "it has format {found}, and this release reads format {supported}: run the release that wrote it"
+    )]
     Format {
         /// What the store says.
-        found: String,
+        found: u32,
         /// What this release writes.
-        supported: &'static str,
+        supported: u32,
     },
     /// Its contents make no sense.
     #[error("it is damaged: {0}")]
