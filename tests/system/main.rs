@@ -18,3 +18,4 @@ mod sqlite_guards;
 mod sqlite_tangles;
 mod tm;
 mod tpcc;
+mod undo_fixtures;
