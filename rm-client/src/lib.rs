@@ -25,6 +25,7 @@ mod phase_two;
 mod pool;
 #[cfg(feature = "postgres")]
 mod postgres;
+mod redact;
 mod resource;
 #[cfg(feature = "sqlite")]
 mod sqlite;

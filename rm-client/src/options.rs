@@ -14,11 +14,17 @@ pub struct AtOptions {
     pub(crate) lock_wait: Duration,
     pub(crate) max_undo_bytes: usize,
     pub(crate) create_tables: bool,
+    pub(crate) phase_two_timeout: Duration,
 }
 
 impl Default for AtOptions {
     fn default() -> Self {
-        Self { lock_wait: Duration::from_secs(10), max_undo_bytes: 256 << 20, create_tables: true }
+        Self {
+            lock_wait: Duration::from_secs(10),
+            max_undo_bytes: 256 << 20,
+            create_tables: true,
+            phase_two_timeout: Duration::from_secs(30),
+        }
     }
 }
 
@@ -42,6 +48,12 @@ impl AtOptions {
     /// migrations run [`AtPool::ddl`].
     pub fn create_tables(self, create_tables: bool) -> Self {
         Self { create_tables, ..self }
+    }
+
+    /// How long phase two waits for the database before it gives the connection up and starts again. An undo
+    /// that runs out of time gets twice as long each time. Thirty seconds by default; one at least.
+    pub fn phase_two_timeout(self, timeout: Duration) -> Self {
+        Self { phase_two_timeout: timeout.max(Duration::from_secs(1)), ..self }
     }
 
     /// As [`AtPool::new`], with these settings.

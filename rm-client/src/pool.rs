@@ -14,8 +14,14 @@ use crate::{
 ///
 /// It is cheap to clone. Keep one for as long as the service runs: it also carries out phase two.
 pub struct AtPool<DB: AtDatabase> {
-    shared: Arc<(Arc<Resource<DB>>, Serving)>,
+    shared: Arc<Shared<DB>>,
     always_local: bool,
+}
+
+struct Shared<DB: AtDatabase> {
+    resource: Arc<Resource<DB>>,
+    phase_two: Arc<PhaseTwo<DB>>,
+    _serving: Serving,
 }
 
 impl<DB: AtDatabase> AtPool<DB> {
@@ -26,9 +32,9 @@ impl<DB: AtDatabase> AtPool<DB> {
 
     pub(crate) async fn open(client: &Client, pool: Pool<DB>, options: AtOptions) -> sqlx::Result<Self> {
         let resource = Arc::new(Resource::open(client, pool, options).await?);
-        let phase_two = PhaseTwo::start(resource.clone()).await?;
-        let serving = client.serve(&resource.id, Arc::new(phase_two));
-        Ok(Self { shared: Arc::new((resource, serving)), always_local: false })
+        let phase_two = Arc::new(PhaseTwo::start(resource.clone()).await?);
+        let _serving = client.serve(&resource.id, phase_two.clone());
+        Ok(Self { shared: Arc::new(Shared { resource, phase_two, _serving }), always_local: false })
     }
 
     /// The statements that create Tutti's tables, for a migration. They may be run again.
@@ -52,6 +58,12 @@ impl<DB: AtDatabase> AtPool<DB> {
         &self.resource().id
     }
 
+    /// How many phase-two orders this pool has taken on and not answered yet. It stays high while the
+    /// database is stalled.
+    pub fn pending_orders(&self) -> usize {
+        self.shared.phase_two.pending_orders()
+    }
+
     /// Takes one connection, for statements that share a session.
     pub async fn acquire(&self) -> sqlx::Result<AtConnection<DB>> {
         AtConnection::on_demand(self.clone()).pin().await
@@ -72,7 +84,7 @@ impl<DB: AtDatabase> AtPool<DB> {
     }
 
     pub(crate) fn resource(&self) -> &Arc<Resource<DB>> {
-        &self.shared.0
+        &self.shared.resource
     }
 
     pub(crate) fn scope(&self) -> Option<Scope> {

@@ -1,115 +1,146 @@
-//! Carries out the coordinator's orders, on connections that the application cannot starve.
+//! Carries out the coordinator's orders.
 
+mod backlog;
+mod connections;
 mod references;
 mod undo;
 mod verdict;
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
-use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, mpsc},
-    time::{sleep, timeout},
+    time::{error::Elapsed, sleep, timeout},
 };
 use tutti_proto::v1::{Action, Order, Verdict};
 use tutti_tm::participant::{self, Results};
 use uuid::Uuid;
 
+use self::{
+    backlog::{Admission, Backlog, Place},
+    connections::{Connections, MAX_IDLE},
+    verdict::Ending,
+};
 use crate::{
-    dialect::{Dialect, Failure, Fallible, side_pool},
+    dialect::{Dialect, Failure, Fallible},
     resource::Resource,
 };
 
 /// How long finished branches gather, so that one statement deletes the undo rows of many.
 const GATHER: Duration = Duration::from_millis(25);
 const MAX_BATCH: usize = 1000;
-/// A connection that phase two has not needed for this long is closed.
-const MAX_IDLE: Duration = Duration::from_secs(60);
-
-/// A connection that has gone silent gives no error, so work is given up after this long, and ordered again.
-const PATIENCE: Duration = Duration::from_secs(30);
-
-type Job = (Uuid, Order, Results);
+/// How many undos that ran out of time are remembered. Another instance may finish one, unknown to this.
+const MAX_SLOW: usize = 1024;
 
 pub(crate) struct PhaseTwo<DB: Dialect> {
     shared: Arc<Shared<DB>>,
-    /// The coordinator bounds the orders that it has in flight.
+    /// Undos and probes hold up locks and callers, so cleaning up must not take their places.
+    undos: Backlog,
+    cleanups: Backlog,
+    /// Bounded by `cleanups`.
     finished: mpsc::UnboundedSender<Job>,
 }
 
 struct Shared<DB: Dialect> {
     resource: Arc<Resource<DB>>,
-    idle: Mutex<Vec<(DB::Connection, Instant)>>,
+    connections: Connections<DB>,
     undo_permits: Semaphore,
-    /// The undos and probes under way; a repeated order would only queue behind its twin.
-    running: Mutex<HashSet<(Uuid, Action)>>,
     /// Undos that ran out of time, with what they get next: a large one must finish in the end.
-    slow: Mutex<HashMap<Uuid, Duration>>,
+    slow: Mutex<VecDeque<(Uuid, Duration)>>,
+}
+
+struct Job {
+    place: Place,
+    order: Order,
+    results: Results,
+}
+
+impl Job {
+    fn answer(self, ending: Ending) {
+        // First, or the next attempt could be taken for a repeat of this one.
+        drop(self.place);
+        self.results.send(ending.result(self.order));
+    }
 }
 
 impl<DB: Dialect> PhaseTwo<DB> {
     pub async fn start(resource: Arc<Resource<DB>>) -> sqlx::Result<Self> {
-        let undo_permits = Semaphore::new(DB::UNDO_CONNECTIONS);
-        let (idle, running, slow) = Default::default();
-        let shared = Arc::new(Shared { resource, idle, undo_permits, running, slow });
-        if DB::may_be_private(&shared.resource.server) {
+        let connections = Connections::new(resource.clone());
+        if DB::may_be_private(&resource.server) {
             // Find out now, and not at the first rollback.
-            shared.connection().await?;
+            connections.open().await?;
         }
+        let undo_permits = Semaphore::new(DB::UNDO_CONNECTIONS);
+        let shared = Arc::new(Shared { resource, connections, undo_permits, slow: Mutex::default() });
         let (finished, queue) = mpsc::unbounded_channel();
         tokio::spawn(shared.clone().forget_in_batches(queue));
-        Ok(Self { shared, finished })
+        Ok(Self { shared, undos: Backlog::default(), cleanups: Backlog::default(), finished })
+    }
+
+    pub fn pending_orders(&self) -> usize {
+        self.undos.len() + self.cleanups.len()
+    }
+
+    fn take_on(&self, order: Order, results: &Results) {
+        let action = order.action();
+        let decline = |order, cause: &str| results.send(Ending::retry(cause.into()).result(order));
+        let branch = match Uuid::from_slice(&order.branch_id) {
+            Ok(branch) if action != Action::Unspecified => branch,
+            _ => return decline(order, "this release does not understand the order"),
+        };
+        let cleanup = matches!(action, Action::Commit | Action::Forget);
+        let job = match if cleanup { &self.cleanups } else { &self.undos }.admit(branch, action) {
+            Admission::Taken(place) => Job { place, order, results: results.clone() },
+            Admission::Repeated => return,
+            Admission::Full => return decline(order, "too many orders are waiting for the database"),
+        };
+        if cleanup {
+            drop(self.finished.send(job));
+        } else {
+            tokio::spawn(self.shared.clone().undo_in_turn(job));
+        }
     }
 }
 
 impl<DB: Dialect> participant::Resource for PhaseTwo<DB> {
     fn carry_out(&self, orders: Vec<Order>, results: Results) {
-        for order in orders {
-            match (Uuid::from_slice(&order.branch_id), order.action()) {
-                (Ok(branch), Action::Commit | Action::Forget) => {
-                    drop(self.finished.send((branch, order, results.clone())))
-                }
-                (Ok(branch), action @ (Action::Rollback | Action::Probe)) => {
-                    if self.shared.running.lock().insert((branch, action)) {
-                        tokio::spawn(self.shared.clone().undo_or_probe((branch, order, results.clone())));
-                    }
-                }
-                _ => {
-                    let failure = sqlx::Error::Protocol("this release does not understand the order".into());
-                    results.send(verdict::result::<DB>(order, &Err(failure.into())));
-                }
-            }
-        }
+        orders.into_iter().for_each(|order| self.take_on(order, &results));
     }
 }
 
 impl<DB: Dialect> Shared<DB> {
-    async fn undo_or_probe(self: Arc<Self>, (branch, order, results): Job) {
-        let action = order.action();
+    async fn undo_in_turn(self: Arc<Self>, job: Job) {
         let _permit = self.undo_permits.acquire().await;
-        let outcome = async {
-            let mut conn = self.connection().await?;
-            let outcome = undo::carry_out(&self.resource, &mut conn, branch, action).await;
-            self.give_back(conn, outcome)
-        };
-        let patience = self.slow.lock().remove(&branch).unwrap_or(PATIENCE);
-        let outcome = timeout(patience, outcome).await.unwrap_or_else(|_| {
-            self.slow.lock().insert(branch, patience * 2);
-            self.give_up()
-        });
-        self.running.lock().remove(&(branch, action));
-        results.send(verdict::result::<DB>(order, &outcome));
+        // Boxed, so that a task is small while it queues.
+        let ending = Box::pin(self.undo_or_probe(&job)).await;
+        job.answer(ending.unwrap_or_else(|unconnected| unconnected));
+    }
+
+    async fn undo_or_probe(&self, job: &Job) -> Result<Ending, Ending> {
+        let Place { branch, action, .. } = job.place;
+        let mut conn = self.connections.take().await?;
+        let limit = self.time_for(branch);
+        let outcome = timeout(limit, undo::carry_out(&self.resource, &mut conn, branch, action)).await;
+        if outcome.is_err() {
+            let mut slow = self.slow.lock();
+            slow.truncate(MAX_SLOW - 1);
+            slow.push_front((branch, limit.saturating_mul(2)));
+        }
+        Ok(self.conclude(conn, &job.order, outcome))
+    }
+
+    fn time_for(&self, branch: Uuid) -> Duration {
+        let mut slow = self.slow.lock();
+        let longer = slow.iter().position(|&(other, _)| other == branch).and_then(|at| slow.remove(at));
+        longer.map_or(self.resource.options.phase_two_timeout, |(_, limit)| limit)
     }
 
     async fn forget_in_batches(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Job>) {
         let mut batch = Vec::new();
         loop {
             let received = timeout(MAX_IDLE, queue.recv_many(&mut batch, MAX_BATCH)).await;
-            self.idle.lock().retain(|(_, since)| since.elapsed() < MAX_IDLE);
+            self.connections.close_unused();
             match received {
                 Ok(0) => return,
                 Ok(MAX_BATCH) => {}
@@ -118,45 +149,40 @@ impl<DB: Dialect> Shared<DB> {
             }
             let room = MAX_BATCH - batch.len();
             batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
-            let branches: Vec<_> = batch.iter().map(|(branch, ..)| *branch).collect();
-            let outcome = timeout(PATIENCE, self.forget(&branches)).await.unwrap_or_else(|_| self.give_up());
-            for (_, order, results) in batch.drain(..) {
-                results.send(verdict::result::<DB>(order, &outcome));
-            }
+            let ending = self.forget(&batch).await.unwrap_or_else(|unconnected| unconnected);
+            batch.drain(..).for_each(|job| job.answer(ending.clone()));
         }
     }
 
-    async fn forget(&self, branches: &[Uuid]) -> Fallible<Verdict> {
-        let mut conn = self.connection().await?;
-        let _turn = self.resource.write_turn().await;
-        let outcome =
-            DB::forget(&mut self.resource.session(&mut conn, &self.resource.schema()), branches).await;
-        self.give_back(conn, outcome.map(|()| Verdict::Done).map_err(Failure::from))
+    async fn forget(&self, batch: &[Job]) -> Result<Ending, Ending> {
+        let branches: Vec<_> = batch.iter().map(|job| job.place.branch).collect();
+        let mut conn = self.connections.take().await?;
+        let delete = async {
+            let _turn = self.resource.write_turn().await;
+            DB::forget(&mut self.resource.session(&mut conn, &self.resource.schema()), &branches).await?;
+            Ok(Verdict::Done)
+        };
+        let outcome = timeout(self.resource.options.phase_two_timeout, delete).await;
+        Ok(self.conclude(conn, &batch[0].order, outcome))
     }
 
-    async fn connection(&self) -> sqlx::Result<DB::Connection> {
-        if let Some((conn, _)) = self.idle.lock().pop() {
-            return Ok(conn);
+    /// Judges the work on `order`, and keeps its connection if that is still of use.
+    fn conclude(
+        &self,
+        conn: DB::Connection,
+        order: &Order,
+        outcome: Result<Fallible<Verdict>, Elapsed>,
+    ) -> Ending {
+        match outcome {
+            Err(_) | Ok(Err(Failure::Sql(_))) => self.connections.close_all(),
+            Ok(_) => self.connections.give_back(conn),
         }
-        let pool = side_pool(&self.resource.pool, |options| options.idle_timeout(None).max_lifetime(None));
-        let mut conn = pool.acquire().await?.detach();
-        DB::adopt(&mut conn, &self.resource.server).await?;
-        Ok(conn)
-    }
-
-    fn give_up(&self) -> Fallible<Verdict> {
-        self.idle.lock().clear();
-        let silence =
-            std::io::Error::new(std::io::ErrorKind::TimedOut, "the database did not answer in time");
-        Err(sqlx::Error::Io(silence).into())
-    }
-
-    fn give_back(&self, conn: DB::Connection, outcome: Fallible<Verdict>) -> Fallible<Verdict> {
-        match &outcome {
-            // If the server has restarted or failed over, the others are no better.
-            Err(Failure::Sql(_)) => self.idle.lock().clear(),
-            _ => self.idle.lock().push((conn, Instant::now())),
-        }
-        outcome
+        let ending = match outcome {
+            Ok(outcome) => Ending::of::<DB>(order.action(), outcome),
+            // A connection that has gone silent gives no error.
+            Err(_) => Ending::retry("the database did not answer in time".into()),
+        };
+        ending.log(order);
+        ending
     }
 }

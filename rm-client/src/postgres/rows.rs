@@ -66,7 +66,8 @@ pub(super) async fn fetch(
     match run(session, RowQuery::fetch(&session.server.home, &relation, columns, values)).await {
         Ok(output) => images(&relation, &output),
         Err(Failure::Sql(error)) if hints_at_drift(&error) => {
-            tracing::debug!(table = %table.name, %error, "a table's description is out of date");
+            let error = crate::redact::redacted(&error);
+            tracing::debug!(table = %table.name, error, "a table's description is out of date");
             // The error has ended the local transaction.
             session.wrote = true;
             Err(Failure::Stale)

@@ -134,6 +134,7 @@ impl Home {
     ///
     /// Sequential scans are off until [`load_undo`](Self::load_undo) has run: the undo table is often
     /// empty when a plan is made, and the plan is kept while the table grows.
+    /// Notices are off because sqlx logs them, and those of a user's routine may quote the restored values.
     pub fn undo_begin() -> String {
         format!(
             "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET CONSTRAINTS ALL DEFERRED; \
@@ -141,7 +142,7 @@ impl Home {
              set_config('idle_in_transaction_session_timeout', '60s', true), set_config('jit', 'off', true), \
              set_config('lc_monetary', 'C', true), set_config('xmloption', 'content', true), \
              set_config('array_nulls', 'on', true), set_config('work_mem', '32MB', true), \
-             set_config('enable_seqscan', 'off', true)"
+             set_config('enable_seqscan', 'off', true), set_config('client_min_messages', 'error', true)"
         )
     }
 
