@@ -56,7 +56,7 @@ impl<DB: Dialect> Branch<DB> {
             wait_ms: millis(turn.wait),
             reservation: Claim::hand_over(turn.reservation),
         });
-        let result = match registration.await {
+        let result = match registration.await.inspect_err(|error| context.note_refusal(error)) {
             // A deferred constraint can make the commit wait for a row lock.
             Ok(()) => resource.watched(Some(&context), held.commit()).await,
             Err(refusal @ tutti_tm::Error::Refused(_)) => return Err(Error::from(refusal).into()),

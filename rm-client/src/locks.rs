@@ -76,6 +76,13 @@ fn xid_of(context: Option<&Context>) -> String {
     context.map_or_else(String::new, |context| context.xid().as_str().to_owned())
 }
 
+fn noted(context: Option<&Context>, error: tutti_tm::Error) -> Error {
+    if let Some(context) = context {
+        context.note_refusal(&error);
+    }
+    error.into()
+}
+
 impl<DB: Dialect> Resource<DB> {
     /// Queues for `locks`. The caller holds no row locks.
     pub async fn reserve(
@@ -92,7 +99,7 @@ impl<DB: Dialect> Resource<DB> {
             locks,
             wait_ms: millis(wait),
         };
-        self.client.reserve(request).await?;
+        self.client.reserve(request).await.map_err(|error| noted(context, error))?;
         Ok(claim)
     }
 
@@ -114,7 +121,7 @@ impl<DB: Dialect> Resource<DB> {
         };
         let answer = self.client.check(request).await;
         Claim::hand_over(waiting);
-        Ok(answer?)
+        answer.map_err(|error| noted(context, error))
     }
 
     /// Runs a call to the database or the pool, and tells the coordinator for as long as it seems blocked.

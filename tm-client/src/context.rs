@@ -11,7 +11,7 @@ use std::{
 use parking_lot::Mutex;
 use tutti_proto::{
     Xid,
-    v1::{self, request},
+    v1::{self, FaultCode, request},
 };
 
 use crate::{Client, Error};
@@ -45,6 +45,8 @@ struct State {
     doom_acknowledged: bool,
     /// The owner is deciding, or the request that joined has been answered.
     ended: bool,
+    /// The coordinator's words, once it has refused work because the transaction is over or unknown.
+    over: Option<String>,
     /// How many [`Work`]s there are.
     outstanding: usize,
 }
@@ -84,6 +86,21 @@ impl Context {
         }
     }
 
+    /// Takes note if `error`, the answer to a request made for this transaction, says that it is over or
+    /// unknown. It then takes no more work, and a [`JoinLayer`](crate::JoinLayer) tells its caller why.
+    pub fn note_refusal(&self, error: &Error) {
+        if let Error::Refused(fault) = error
+            && matches!(fault.code(), FaultCode::UnknownTransaction | FaultCode::NotActive)
+        {
+            self.state().over.get_or_insert_with(|| fault.message.clone());
+        }
+    }
+
+    /// What [`note_refusal`](Self::note_refusal) has learnt.
+    pub(crate) fn refusal(&self) -> Option<Error> {
+        Some(self.closed(self.state().over.clone()?))
+    }
+
     /// Makes the transaction roll back, whatever its owner decides, and waits for the coordinator to know.
     /// If it cannot be told in time, the mark still keeps this process from committing or answering as usual.
     ///
@@ -119,7 +136,10 @@ impl Context {
         let Some(reason) = self.unconfirmed_doom() else { return Ok(()) };
         match self.client().acknowledged(self.doom_request(reason), 0).await {
             // With no such transaction open, there is no commit to prevent.
-            Err(Error::Refused(fault)) if fault.code() == v1::FaultCode::UnknownTransaction => {}
+            Err(Error::Refused(fault)) if fault.code() == FaultCode::UnknownTransaction => {}
+            // It has committed, and the work that came too late has been told so.
+            Err(Error::Refused(fault))
+                if fault.code() == FaultCode::NotActive && self.refusal().is_some() => {}
             other => other?,
         }
         self.state().doom_acknowledged = true;
@@ -171,12 +191,16 @@ impl Context {
     }
 
     fn check_open(&self, state: &State) -> Result<(), Error> {
-        let reason = match &state.doom {
-            Some(reason) => format!("it must roll back: {reason}"),
-            None if state.ended => "the function or request that ran in it has ended".into(),
-            None => return Ok(()),
-        };
-        Err(Error::Closed { xid: self.xid().clone(), reason })
+        Err(self.closed(match state {
+            State { over: Some(reason), .. } => reason.clone(),
+            State { doom: Some(reason), .. } => format!("it must roll back: {reason}"),
+            State { ended: true, .. } => "the function or request that ran in it has ended".into(),
+            _ => return Ok(()),
+        }))
+    }
+
+    fn closed(&self, reason: String) -> Error {
+        Error::Closed { xid: self.xid().clone(), reason }
     }
 
     fn doom_request(&self, reason: String) -> request::Body {

@@ -11,12 +11,15 @@ static XID_HEADERS: [HeaderName; 2] = [HeaderName::from_static("tx_xid"), Header
 static RECEIPT: HeaderName = HeaderName::from_static("tutti-work");
 
 pub fn read_xid(headers: &HeaderMap) -> Result<Option<Xid>, String> {
-    let mut values = XID_HEADERS.iter().flat_map(|name| headers.get_all(name));
+    let lines = XID_HEADERS.iter().flat_map(|name| headers.get_all(name));
+    // A proxy may fold the repeats of a header into one line.
+    let mut values =
+        lines.flat_map(|line| line.as_bytes().split(|&byte| byte == b',')).map(<[u8]>::trim_ascii);
     let Some(first) = values.next() else { return Ok(None) };
     if values.any(|other| other != first) {
-        return Err("the TX_XID and tx-xid headers name different transactions".into());
+        return Err("the TX_XID and tx-xid headers, or repeats of one, name different transactions".into());
     }
-    match String::from_utf8_lossy(first.as_bytes()).parse() {
+    match String::from_utf8_lossy(first).parse() {
         Ok(xid) => Ok(Some(xid)),
         Err(error) => Err(format!("the TX_XID or tx-xid header is {error}")),
     }

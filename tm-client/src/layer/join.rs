@@ -136,9 +136,9 @@ impl Handler {
                 receipt.write(response.headers_mut());
                 Ok(response.map(|body| JoinBody::new(body, scope)))
             }
-            Err(unmarked) => {
-                let mut response = refusal(grpc, StatusCode::SERVICE_UNAVAILABLE, unmarked);
-                Receipt::Unmarked.write(response.headers_mut());
+            Err(Overruled { http_status, status, receipt }) => {
+                let mut response = refusal(grpc, http_status, status);
+                receipt.write(response.headers_mut());
                 Ok(response)
             }
         }
@@ -170,18 +170,36 @@ impl Handler {
     }
 
     /// Takes no more work, and waits until the coordinator has any rollback-only mark.
-    pub async fn end(mut self) -> Result<Receipt, Status> {
+    pub async fn end(mut self) -> Result<Receipt, Overruled> {
         self.ended = true;
+        let refusal = self.context.refusal();
+        if refusal.is_some() {
+            self.fail(format_args!("was refused"));
+        }
         self.context.end();
-        match self.context.confirm_doom().await {
-            Ok(()) if self.context.has_branches() => Ok(Receipt::Branches),
-            Ok(()) => Ok(Receipt::NoBranches),
-            Err(error) => Err(Status::unavailable(format!(
+        if let Err(error) = self.context.confirm_doom().await {
+            let status = Status::unavailable(format!(
                 "global transaction {} must roll back, but that could not be recorded: {error}",
                 self.context.xid()
-            ))),
+            ));
+            let http_status = StatusCode::SERVICE_UNAVAILABLE;
+            return Err(Overruled { http_status, status, receipt: Receipt::Unmarked });
         }
+        let receipt = if self.context.has_branches() { Receipt::Branches } else { Receipt::NoBranches };
+        let Some(refusal) = refusal else { return Ok(receipt) };
+        Err(Overruled {
+            http_status: StatusCode::CONFLICT,
+            status: Status::aborted(refusal.to_string()),
+            receipt,
+        })
     }
+}
+
+/// What the caller hears in place of the handler's own answer.
+pub(super) struct Overruled {
+    http_status: StatusCode,
+    pub status: Status,
+    pub receipt: Receipt,
 }
 
 impl Drop for Handler {

@@ -12,8 +12,8 @@ use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 
 use super::{
-    headers::{self, Receipt},
-    join::Handler,
+    headers,
+    join::{Handler, Overruled},
 };
 use crate::{BoxError, Scope};
 
@@ -119,11 +119,11 @@ async fn end(handler: Handler, mut last: Next) -> Next {
             }
             last
         }
-        Err(unmarked) if grpc => {
+        Err(Overruled { status, receipt, .. }) if grpc => {
             let mut trailers = HeaderMap::new();
-            Receipt::Unmarked.write(&mut trailers);
-            Some(unmarked.add_header(&mut trailers).map(|()| Frame::trailers(trailers)).map_err(Into::into))
+            receipt.write(&mut trailers);
+            Some(status.add_header(&mut trailers).map(|()| Frame::trailers(trailers)).map_err(Into::into))
         }
-        Err(unmarked) => Some(Err(unmarked.message().into())),
+        Err(Overruled { status, .. }) => Some(Err(status.message().into())),
     }
 }
