@@ -9,6 +9,7 @@
 //! # }
 //! ```
 
+mod access;
 pub mod cli;
 pub mod core;
 mod node;
@@ -18,6 +19,7 @@ pub mod store;
 mod tests;
 
 pub use self::{
+    access::Access,
     core::{Limits, Stats},
     server::{Config, Error, Server},
 };

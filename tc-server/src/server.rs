@@ -2,9 +2,11 @@
 
 use std::{io, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
-use tokio::{net::TcpListener, sync::oneshot, task::JoinHandle};
+use tokio::{sync::oneshot, task::JoinHandle};
+use tutti_proto::Xid;
 
 use crate::{
+    access::{Access, Gate, Listener},
     core::{Core, Limits, Setup, Stats},
     node::{self, Clock, Node},
     store::{EmbeddedStore, Store, StoreError},
@@ -16,8 +18,15 @@ const FAREWELL: Duration = Duration::from_secs(1);
 /// How to run a coordinator.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Config {
-    /// A loopback address. Port 0 takes any free port.
+    /// Port 0 takes any free port. An address beyond loopback needs credentials in `access`.
     pub listen: SocketAddr,
+    /// The `host` or `host:port` that XIDs begin with. The default is `listen`, with the machine's name
+    /// in place of a wildcard.
+    pub advertise: Option<String>,
+    /// Who may connect.
+    pub access: Access,
+    /// The most clients' connections. The process's open-file limit may allow fewer.
+    pub max_connections: usize,
     /// Holds the embedded store. It is made if it is missing.
     pub data_dir: PathBuf,
     /// The least time for which a settled transaction's outcome can be asked for.
@@ -33,6 +42,9 @@ impl Config {
     pub fn new(data_dir: impl Into<PathBuf>) -> Self {
         Self {
             listen: ([127, 0, 0, 1], 7091).into(),
+            advertise: None,
+            access: Access::default(),
+            max_connections: 10_000,
             data_dir: data_dir.into(),
             outcome_retention: Duration::from_secs(600),
             stall_limit: Duration::from_secs(10),
@@ -40,12 +52,33 @@ impl Config {
         }
     }
 
-    pub(crate) fn check(&self) -> Result<(), Error> {
-        if self.listen.ip().to_canonical().is_loopback() {
-            Ok(())
-        } else {
-            Err(Error::NotLoopback(self.listen))
+    /// Checks the settings, and reads the credentials that they name.
+    pub(crate) fn check(&self) -> Result<Gate, Error> {
+        self.access.check(self.listen)?;
+        self.advertised(SocketAddr::new(self.listen.ip(), u16::MAX))?;
+        Gate::open(&self.access)
+    }
+
+    /// The `host:port` that others know the coordinator by.
+    fn advertised(&self, bound: SocketAddr) -> Result<String, Error> {
+        let name = match &self.advertise {
+            Some(name) => name.clone(),
+            None if bound.ip().is_unspecified() => rustix::system::uname().nodename().to_string_lossy().into(),
+            None => return Ok(bound.to_string()),
+        };
+        let has_port = name.contains(':') && !name.ends_with(']');
+        let address = if has_port { name } else { format!("{name}:{}", bound.port()) };
+        if address.parse::<http::uri::Authority>().is_err()
+            || address.parse().is_ok_and(|address: SocketAddr| address.ip().is_unspecified())
+            || Xid::id_of(&format!("{address}:{}", i64::MAX)).is_err()
+        {
+            return Err(Error::Setting(
+                "advertise must be the host or host:port that clients use, such as tc.example:7091, in at \
+                 most 108 bytes"
+                    .into(),
+            ));
         }
+        Ok(address)
     }
 }
 
@@ -56,9 +89,21 @@ pub enum Error {
     /// The address would let strangers in.
     #[error(
         "refusing to listen on {0}: the coordinator checks no credentials, so anyone who reached it could roll \
-         back or block transactions; use a loopback address such as 127.0.0.1"
+         back or block transactions; set tokens or tls_client_ca, or use a loopback address such as 127.0.0.1"
     )]
     NotLoopback(SocketAddr),
+    /// Tokens could be read on the network.
+    #[error(
+        "refusing to listen on {0}: tokens would cross the network in clear; set tls_cert and tls_key, or \
+         allow_cleartext_tokens if the network encrypts by other means"
+    )]
+    CleartextTokens(SocketAddr),
+    /// A setting is wrong, or needs another.
+    #[error("{0}")]
+    Setting(String),
+    /// A file of tokens, certificates or a key is unreadable or wrong.
+    #[error("{path}: {1}", path = .0.display())]
+    Credentials(PathBuf, String),
     /// The port is busy, or not allowed.
     #[error("cannot listen on {0}: {1}")]
     Listen(SocketAddr, io::Error),
@@ -79,6 +124,7 @@ pub enum Error {
 /// A coordinator serving on the current Tokio runtime. Dropping it starts a stop, without waiting for it.
 pub struct Server {
     address: SocketAddr,
+    url: String,
     node: Arc<Node>,
     /// Answered once the store is closed.
     writer: oneshot::Receiver<Result<(), Error>>,
@@ -97,11 +143,18 @@ impl Server {
         config: Config,
         open: impl FnOnce() -> Result<S, StoreError> + Send + 'static,
     ) -> Result<Self, Error> {
-        config.check()?;
-        let Config { listen, data_dir, outcome_retention, stall_limit, limits } = config;
-        let listener = TcpListener::bind(listen).await.map_err(|error| Error::Listen(listen, error))?;
-        let address = listener.local_addr().map_err(|error| Error::Listen(listen, error))?;
-        let setup = Setup { address: address.to_string(), limits, seed: rand::random() };
+        let (gate, listen) = (config.check()?, config.listen);
+        let cannot_listen = |error| Error::Listen(listen, error);
+        let listener = Listener::bind(listen, gate, config.max_connections).map_err(cannot_listen)?;
+        let address = listener.address().map_err(cannot_listen)?;
+        let advertised = config.advertised(address)?;
+        let scheme = if config.access.tls_cert.is_some() { "https" } else { "http" };
+        let url = match address.ip().is_unspecified() {
+            true => format!("{scheme}://{advertised}"),
+            false => format!("{scheme}://{address}"),
+        };
+        let Config { data_dir, outcome_retention, stall_limit, limits, .. } = config;
+        let setup = Setup { address: advertised, limits, seed: rand::random() };
 
         let ((started, starting), (ended, writer)) = (oneshot::channel(), oneshot::channel());
         let write = move || {
@@ -125,7 +178,7 @@ impl Server {
             serving.begin_stop();
             served
         });
-        Ok(Self { address, node, writer, grpc })
+        Ok(Self { address, url, node, writer, grpc })
     }
 
     /// Where it listens.
@@ -135,7 +188,7 @@ impl Server {
 
     /// What clients connect to, such as `http://127.0.0.1:7091`.
     pub fn url(&self) -> String {
-        format!("http://{}", self.address)
+        self.url.clone()
     }
 
     /// Counts of what is open.
@@ -187,4 +240,29 @@ fn recover<S: Store>(
     let core =
         Core::recover(setup, clock.now(), records).map_err(|error| StoreError::Damaged(error.to_string()))?;
     Ok((store, Arc::new(Node::new(core, clock))))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn xids_begin_with_an_address_that_others_can_use() {
+        let advertised = |bound: &str, name: Option<&str>| {
+            Config { advertise: name.map(Into::into), ..Config::new("") }.advertised(bound.parse().unwrap()).ok()
+        };
+        let machine = format!("{}:7", rustix::system::uname().nodename().to_str().unwrap());
+        for (bound, name, expected) in [
+            ("[::1]:7", None, "[::1]:7"),
+            ("0.0.0.0:7", None, &machine),
+            ("[::]:7", Some("tc.example"), "tc.example:7"),
+            ("[::]:7", Some("[2001:db8::1]"), "[2001:db8::1]:7"),
+            ("[::]:7", Some("tc.example:443"), "tc.example:443"),
+        ] {
+            assert_eq!(advertised(bound, name).as_deref(), Some(expected));
+        }
+        for name in ["", "0.0.0.0", "https://tc", "me@tc", "tc:0", "2001:db8::1", &"h".repeat(107)] {
+            assert_eq!(advertised("[::]:7", Some(name)), None, "{name}");
+        }
+    }
 }

@@ -1,6 +1,6 @@
 //! The connection to the coordinator, as its users see it.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::RwLock;
 use tutti_proto::{
@@ -10,6 +10,7 @@ use tutti_proto::{
 
 use crate::{
     Error, Resolver,
+    credentials::{Credentials, Source},
     link::Link,
     resolve::{self, Fixed},
     session::{Session, Settings},
@@ -37,6 +38,7 @@ pub struct Client {
 pub struct ClientBuilder {
     resolver: Result<Arc<dyn Resolver>, Error>,
     application: Option<String>,
+    credentials: Credentials,
     patience: Duration,
 }
 
@@ -146,8 +148,8 @@ impl Client {
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(_)) | Err(_) => {
                 let abandoned = self.link.abandon(ticket.id);
-                let cause = abandoned.outage.unwrap_or_else(|| format!("no answer within {limit:?}"));
-                Err(Unanswered { error: Error::Unreachable(cause), sent: abandoned.sent })
+                let silence = || Error::Unreachable(format!("no answer within {limit:?}"));
+                Err(Unanswered { error: abandoned.outage.unwrap_or_else(silence), sent: abandoned.sent })
             }
         }
     }
@@ -201,7 +203,7 @@ impl fmt::Debug for Client {
 
 impl ClientBuilder {
     fn new(resolver: Result<Arc<dyn Resolver>, Error>) -> Self {
-        Self { resolver, application: None, patience: DEFAULT_PATIENCE }
+        Self { resolver, application: None, credentials: Credentials::default(), patience: DEFAULT_PATIENCE }
     }
 
     /// What operators see as this client's name. The default is the program's file name.
@@ -212,6 +214,48 @@ impl ClientBuilder {
     /// How long a request waits for its answer, reconnections included. The default is ten seconds.
     pub fn patience(self, patience: Duration) -> Self {
         Self { patience, ..self }
+    }
+
+    /// The token to show. To change it without a restart, use [`Self::token_file`].
+    pub fn token(mut self, token: impl Into<String>) -> Self {
+        self.credentials.token = Some(Source::Given(token.into()));
+        self
+    }
+
+    /// A file that holds the token and nothing else. It is read for each connection.
+    pub fn token_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.credentials.token = Some(Source::File(path.into()));
+        self
+    }
+
+    /// Sends the token to an `http://` URL beyond loopback, for a network that encrypts by other means.
+    pub fn allow_cleartext_token(mut self) -> Self {
+        self.credentials.allow_cleartext_token = true;
+        self
+    }
+
+    /// The authorities to trust for `https://` in place of the system's, in PEM form.
+    pub fn ca(mut self, pem: impl Into<String>) -> Self {
+        self.credentials.ca = Some(Source::Given(pem.into()));
+        self
+    }
+
+    /// As [`Self::ca`], from a file that is read for each connection.
+    pub fn ca_file(mut self, path: impl Into<PathBuf>) -> Self {
+        self.credentials.ca = Some(Source::File(path.into()));
+        self
+    }
+
+    /// The certificate chain to show for mutual TLS, and its private key, in PEM form.
+    pub fn identity(mut self, chain: impl Into<String>, key: impl Into<String>) -> Self {
+        self.credentials.identity = Some((Source::Given(chain.into()), Source::Given(key.into())));
+        self
+    }
+
+    /// As [`Self::identity`], from files that are read for each connection.
+    pub fn identity_files(mut self, chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
+        self.credentials.identity = Some((Source::File(chain.into()), Source::File(key.into())));
+        self
     }
 
     /// As [`Client::connect`].
@@ -234,7 +278,7 @@ impl ClientBuilder {
         }
         let program = || Some(std::env::current_exe().ok()?.file_stem()?.to_string_lossy().into_owned());
         let application = self.application.or_else(program).unwrap_or_default();
-        Ok(Settings { resolver: self.resolver?, application, patience: self.patience })
+        Ok(Settings { resolver: self.resolver?, application, credentials: self.credentials, patience: self.patience })
     }
 }
 

@@ -14,6 +14,10 @@ pub enum Error {
     /// No answer came in time. The request may have taken effect.
     #[error("the coordinator is unreachable: {0}")]
     Unreachable(String),
+    /// The coordinator does not accept this client's token or certificate. The client keeps trying, and reads
+    /// its files anew each time. A request that was under way when its session ended may have taken effect.
+    #[error("the coordinator does not accept this client's credentials: {0}")]
+    Unauthenticated(String),
     /// The transaction has ended here, or can only roll back.
     #[error("global transaction {xid} takes no more work: {reason}")]
     Closed {
@@ -121,7 +125,10 @@ impl From<TxError> for tonic::Status {
     fn from(error: TxError) -> Self {
         let code = match &error {
             TxError::RolledBack(_) | TxError::NotBegun(Error::Closed { .. }) => tonic::Code::Aborted,
-            TxError::NotBegun(Error::Unreachable(_)) => tonic::Code::Unavailable,
+            TxError::NotBegun(Error::Unreachable(_) | Error::Unauthenticated(_)) => tonic::Code::Unavailable,
+            TxError::NotBegun(Error::Refused(fault)) if fault.code() == v1::FaultCode::Limit => {
+                tonic::Code::ResourceExhausted
+            }
             TxError::NotBegun(_) => tonic::Code::FailedPrecondition,
             TxError::RollingBack(_) | TxError::NeedsAttention(_) => tonic::Code::Internal,
             TxError::Unknown { .. } => tonic::Code::Unknown,

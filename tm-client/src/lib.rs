@@ -6,6 +6,7 @@
 
 mod client;
 mod context;
+mod credentials;
 mod error;
 pub mod layer;
 mod link;

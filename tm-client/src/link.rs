@@ -38,5 +38,5 @@ pub(crate) struct Abandoned {
     /// If not, the coordinator has certainly not seen it.
     pub sent: bool,
     /// Why the connection is down, if it is.
-    pub outage: Option<String>,
+    pub outage: Option<Error>,
 }

@@ -26,8 +26,8 @@ pub(crate) fn endpoint(url: &str) -> Result<Endpoint, Error> {
         Error::Usage(format!("the coordinator's URL must look like http://127.0.0.1:7091, but {cause}"))
     };
     let uri: http::Uri = url.trim().parse().map_err(|_| wrong("it is not a URL"))?;
-    let (Some("http"), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
-        return Err(wrong("it does not start with http://"));
+    let (Some("http" | "https"), Some(authority)) = (uri.scheme_str(), uri.authority()) else {
+        return Err(wrong("it does not start with http:// or https://"));
     };
     if authority.as_str().contains('@') {
         return Err(wrong("it has a user name"));
@@ -38,7 +38,7 @@ pub(crate) fn endpoint(url: &str) -> Result<Endpoint, Error> {
     if authority.port_u16().is_none() && authority.as_str() != authority.host() {
         return Err(wrong("its port is not a number up to 65535"));
     }
-    if uri.path() != "/" || uri.query().is_some() {
+    if uri.path() != "/" || uri.query().is_some() || url.contains('#') {
         return Err(wrong("it has a path or a query"));
     }
     Ok(uri.into())
@@ -50,7 +50,7 @@ mod tests {
 
     #[test]
     fn takes_urls_as_people_write_them() {
-        for url in ["http://127.0.0.1:7091", "HTTP://tc:7091/", " http://[::1]:7091\r\n", "http://tc"] {
+        for url in ["http://127.0.0.1:7091", "HTTP://tc:7091/", " http://[::1]:7091\r\n", "HTTPS://tc"] {
             assert!(endpoint(url).is_ok(), "{url:?}");
         }
     }
@@ -60,8 +60,9 @@ mod tests {
         for (url, cause) in [
             ("", "not a URL"),
             ("127.0.0.1:7091", "start with http://"),
-            ("https://tc:7091", "start with http://"),
+            ("grpc://tc:7091", "start with http://"),
             ("http://me:hunter2@tc:7091", "user name"),
+            ("http://me:1#hunter2@tc", "a path"),
             ("http://:7091", "no host"),
             ("http://tc:70910", "its port"),
             ("http://tc:7091/v1", "a path"),

@@ -1,6 +1,7 @@
 //! The `tutti` command line.
 
 mod settings;
+mod token;
 
 use std::{
     error::Error,
@@ -10,6 +11,7 @@ use std::{
 };
 
 use clap::{Arg, ArgAction, Command};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::settings::Settings;
@@ -31,13 +33,16 @@ pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitC
             return ExitCode::from(error.exit_code() as u8);
         }
     };
-    let (_, matches) = matches.subcommand().expect("clap requires a subcommand");
-    let result = match Settings::read(matches) {
-        Err(message) => Err((message, 2)),
-        Ok(settings) if matches.get_flag("check") => {
-            write!(io::stdout(), "{settings}").map_err(|error| (error.to_string(), 1))
-        }
-        Ok(settings) => serve(settings).map_err(|error| (error.to_string(), 1)),
+    let print = |text: String| io::stdout().write_all(text.as_bytes()).map_err(|error| (error.to_string(), 1));
+    let wrong = |message| (message, 2);
+    let result = match matches.subcommand().expect("clap requires a subcommand") {
+        ("token", matches) => token::run(matches).map_err(wrong).and_then(print),
+        (_, matches) => Settings::read(matches).map_err(wrong).and_then(|settings| {
+            match matches.get_flag("check") {
+                true => print(settings.to_string()),
+                false => serve(settings).map_err(|error| (error.to_string(), 1)),
+            }
+        }),
     };
     result.map_or_else(
         |(message, code)| {
@@ -54,13 +59,14 @@ fn command() -> Command {
         .about("Run the transaction coordinator")
         .after_help("A flag overrides its variable, which overrides the file.")
         .args(settings::args())
-        .arg(check.help("Print the settings in force, and exit"));
+        .arg(check.help("Check the settings and credentials, print the settings in force, and exit"));
     Command::new("tutti")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Distributed transactions across services and databases")
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(serve)
+        .subcommand(token::command())
 }
 
 fn serve(Settings { config, log }: Settings) -> Result<(), Box<dyn Error>> {
@@ -72,6 +78,10 @@ fn serve(Settings { config, log }: Settings) -> Result<(), Box<dyn Error>> {
         tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
     // A program that embeds the command may have a subscriber already.
     let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
+
+    // The usual soft limit of 1,024 is too low for 1,000 clients. The listener warns if it stays too low.
+    let open_files = getrlimit(Resource::Nofile);
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: open_files.maximum, ..open_files });
 
     // The core runs on one thread at a time, and the store needs a core too: more workers only contend.
     let workers = std::thread::available_parallelism().map_or(1, |cores| (cores.get() / 2).clamp(1, 4));

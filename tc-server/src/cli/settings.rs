@@ -1,17 +1,17 @@
 //! The settings of `tutti serve`. One table gives each its flag, its variable and its key in the file.
 
 use std::{
-    fmt, fs,
+    fmt,
     net::SocketAddr,
     path::{Path, PathBuf},
     time::Duration,
 };
 
 use clap::{Arg, ArgMatches, parser::ValueSource, value_parser};
-use toml::Value;
+use toml::{Value, de::DeValue};
 use tracing::level_filters::LevelFilter;
 
-use crate::{Config, core::limits::MAX_TIMEOUT_MS};
+use crate::{Config, access::{text, tokens}, core::limits::MAX_TIMEOUT_MS};
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Settings {
@@ -25,7 +25,8 @@ struct Setting {
     value_name: &'static str,
     help: &'static str,
     set: fn(&mut Settings, &str) -> Result<(), String>,
-    get: fn(&Settings) -> Value,
+    /// None if it is not set.
+    get: fn(&Settings) -> Option<Value>,
 }
 
 const SETTINGS: &[Setting] = &[
@@ -33,17 +34,65 @@ const SETTINGS: &[Setting] = &[
         flag: "listen",
         variable: "TUTTI_LISTEN",
         value_name: "ADDRESS",
-        help: "The loopback address and port to listen on",
+        help: "The address and port to listen on; beyond loopback it needs credentials",
         set: |s, text| address(text).map(|address| s.config.listen = address),
-        get: |s| s.config.listen.to_string().into(),
+        get: |s| Some(s.config.listen.to_string().into()),
+    },
+    Setting {
+        flag: "advertise",
+        variable: "TUTTI_ADVERTISE",
+        value_name: "HOST",
+        help: "The host or host:port that XIDs begin with, if not the listening address",
+        set: |s, text| { s.config.advertise = Some(text.trim().into()); Ok(()) },
+        get: |s| s.config.advertise.clone().map(Value::from),
     },
     Setting {
         flag: "data-dir",
         variable: "TUTTI_DATA_DIR",
         value_name: "FOLDER",
         help: "Where transactions, locks and outcomes are stored",
-        set: |s, text| folder(text).map(|path| s.config.data_dir = path),
-        get: |s| s.config.data_dir.display().to_string().into(),
+        set: |s, text| path(text).map(|path| s.config.data_dir = path),
+        get: |s| Some(spell_path(&s.config.data_dir)),
+    },
+    Setting {
+        flag: "tokens",
+        variable: "TUTTI_TOKENS",
+        value_name: "FILE",
+        help: "The tokens that callers must show; see `tutti token`",
+        set: |s, text| path(text).map(|path| s.config.access.tokens = Some(path)),
+        get: |s| s.config.access.tokens.as_deref().map(spell_path),
+    },
+    Setting {
+        flag: "tls-cert",
+        variable: "TUTTI_TLS_CERT",
+        value_name: "FILE",
+        help: "The coordinator's certificate chain, in PEM form",
+        set: |s, text| path(text).map(|path| s.config.access.tls_cert = Some(path)),
+        get: |s| s.config.access.tls_cert.as_deref().map(spell_path),
+    },
+    Setting {
+        flag: "tls-key",
+        variable: "TUTTI_TLS_KEY",
+        value_name: "FILE",
+        help: "That certificate's private key",
+        set: |s, text| path(text).map(|path| s.config.access.tls_key = Some(path)),
+        get: |s| s.config.access.tls_key.as_deref().map(spell_path),
+    },
+    Setting {
+        flag: "tls-client-ca",
+        variable: "TUTTI_TLS_CLIENT_CA",
+        value_name: "FILE",
+        help: "The authorities of the certificates that callers must show",
+        set: |s, text| path(text).map(|path| s.config.access.tls_client_ca = Some(path)),
+        get: |s| s.config.access.tls_client_ca.as_deref().map(spell_path),
+    },
+    Setting {
+        flag: "allow-cleartext-tokens",
+        variable: "TUTTI_ALLOW_CLEARTEXT_TOKENS",
+        value_name: "BOOL",
+        help: "Take tokens without TLS beyond loopback",
+        set: |s, text| boolean(text).map(|allow| s.config.access.allow_cleartext_tokens = allow),
+        get: |s| Some(s.config.access.allow_cleartext_tokens.into()),
     },
     Setting {
         flag: "default-timeout",
@@ -53,7 +102,7 @@ const SETTINGS: &[Setting] = &[
         set: |s, text| {
             duration(text).map(|time| s.config.limits.default_timeout_ms = time.as_millis() as u64)
         },
-        get: |s| spell(Duration::from_millis(s.config.limits.default_timeout_ms)),
+        get: |s| Some(spell(Duration::from_millis(s.config.limits.default_timeout_ms))),
     },
     Setting {
         flag: "outcome-retention",
@@ -61,7 +110,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "DURATION",
         help: "How long a settled transaction's outcome can be asked for",
         set: |s, text| duration(text).map(|time| s.config.outcome_retention = time),
-        get: |s| spell(s.config.outcome_retention),
+        get: |s| Some(spell(s.config.outcome_retention)),
     },
     Setting {
         flag: "max-transactions",
@@ -69,7 +118,7 @@ const SETTINGS: &[Setting] = &[
         value_name: "COUNT",
         help: "The most transactions that may be open",
         set: |s, text| count(text).map(|count| s.config.limits.max_transactions = count),
-        get: |s| (s.config.limits.max_transactions as i64).into(),
+        get: |s| Some((s.config.limits.max_transactions as i64).into()),
     },
     Setting {
         flag: "max-locks",
@@ -77,15 +126,47 @@ const SETTINGS: &[Setting] = &[
         value_name: "COUNT",
         help: "The most global locks that may exist",
         set: |s, text| count(text).map(|count| s.config.limits.max_locks = count),
-        get: |s| (s.config.limits.max_locks as i64).into(),
+        get: |s| Some((s.config.limits.max_locks as i64).into()),
+    },
+    Setting {
+        flag: "max-lock-bytes",
+        variable: "TUTTI_MAX_LOCK_BYTES",
+        value_name: "SIZE",
+        help: "The most memory that the keys of global locks may take",
+        set: |s, text| size(text).map(|size| s.config.limits.max_lock_bytes = size),
+        get: |s| Some((s.config.limits.max_lock_bytes as i64).into()),
+    },
+    Setting {
+        flag: "max-branches",
+        variable: "TUTTI_MAX_BRANCHES",
+        value_name: "COUNT",
+        help: "The most branches that one transaction may have",
+        set: |s, text| count(text).map(|count| s.config.limits.max_branches = count),
+        get: |s| Some((s.config.limits.max_branches as i64).into()),
+    },
+    Setting {
+        flag: "max-waiters",
+        variable: "TUTTI_MAX_WAITERS",
+        value_name: "COUNT",
+        help: "The most requests that may wait for locks",
+        set: |s, text| count(text).map(|count| s.config.limits.max_waiters = count),
+        get: |s| Some((s.config.limits.max_waiters as i64).into()),
+    },
+    Setting {
+        flag: "max-connections",
+        variable: "TUTTI_MAX_CONNECTIONS",
+        value_name: "COUNT",
+        help: "The most clients that may be connected",
+        set: |s, text| count(text).map(|count| s.config.max_connections = count),
+        get: |s| Some((s.config.max_connections as i64).into()),
     },
     Setting {
         flag: "log",
         variable: "TUTTI_LOG",
         value_name: "LEVEL",
-        help: "What goes to standard error: off, error, warn, info or debug",
+        help: "What goes to standard error: off, error, warn, info, debug or trace",
         set: |s, text| level(text).map(|level| s.log = level),
-        get: |s| s.log.to_string().into(),
+        get: |s| Some(s.log.to_string().into()),
     },
 ];
 
@@ -95,7 +176,8 @@ impl Setting {
     }
 
     fn apply(&self, settings: &mut Settings, text: &str, source: &str) -> Result<(), String> {
-        (self.set)(settings, text).map_err(|expected| format!("{source}: {text:?} is not {expected}"))
+        let shown = if is_secret(text) { "the value".into() } else { format!("{text:?}") };
+        (self.set)(settings, text).map_err(|expected| format!("{source}: {shown} is not {expected}"))
     }
 }
 
@@ -104,10 +186,14 @@ pub(super) fn args() -> impl Iterator<Item = Arg> {
     let file = file.value_parser(value_parser!(PathBuf)).help("A TOML file of settings");
     let defaults = Settings::default();
     std::iter::once(file).chain(SETTINGS.iter().map(move |setting| {
-        let help = format!("{} [default: {}]", setting.help, text_of(&(setting.get)(&defaults)));
+        let help = match (setting.get)(&defaults) {
+            Some(value) => format!("{} [default: {}]", setting.help, text_of(&value)),
+            None => setting.help.into(),
+        };
         Arg::new(setting.flag)
             .long(setting.flag)
             .env(setting.variable)
+            .hide_env_values(true)
             .value_name(setting.value_name)
             .help(help)
     }))
@@ -138,25 +224,29 @@ impl Settings {
     }
 
     fn read_file(&mut self, path: &Path) -> Result<(), String> {
-        let text = fs::read_to_string(path).map_err(|error| format!("cannot read it: {error}"))?;
-        let table: toml::Table = text.parse().map_err(|error: toml::de::Error| error.to_string())?;
+        let file = text::read(path)?;
         let mut seen = Vec::new();
-        for (key, value) in &table {
+        for (key, value) in &text::parse_toml(&file)? {
+            let wrong = |problem: String| text::at(&file, key.span(), &problem);
+            let (key, value) = (key.get_ref(), value.get_ref());
             let flag = key.to_lowercase().replace('_', "-");
             let Some(setting) = SETTINGS.iter().find(|setting| setting.flag == flag) else {
                 let keys: Vec<_> = SETTINGS.iter().map(Setting::key).collect();
-                return Err(format!("unknown key {key:?}; the keys are {}", keys.join(", ")));
+                return Err(wrong(format!("unknown key {key:?}; the keys are {}", keys.join(", "))));
             };
             if seen.contains(&flag) {
-                return Err(format!("{} is set twice, in different spellings", setting.key()));
+                return Err(wrong(format!("{} is set twice, in different spellings", setting.key())));
             }
-            if !matches!(value, Value::String(_) | Value::Integer(_)) {
-                return Err(format!("{key}: expected a string or an integer, found {}", value.type_str()));
-            }
-            setting.apply(self, &text_of(value), key)?;
-            // The same file must mean the same store, wherever the command is run from.
-            if let ("data-dir", Some(beside)) = (setting.flag, path.parent()) {
-                self.config.data_dir = beside.join(&self.config.data_dir);
+            let text = match value {
+                DeValue::String(text) => text.to_string(),
+                DeValue::Integer(number) => number.to_string(),
+                DeValue::Boolean(truth) if setting.value_name == "BOOL" => truth.to_string(),
+                _ => return Err(wrong(format!("{key}: expected a string or an integer, found {}", value.type_str()))),
+            };
+            setting.apply(self, &text, key).map_err(wrong)?;
+            // The same file must mean the same store and credentials, wherever the command is run from.
+            if let ("FILE" | "FOLDER", Some(beside)) = (setting.value_name, path.parent()) {
+                setting.apply(self, &beside.join(text).to_string_lossy(), key)?;
             }
             seen.push(flag);
         }
@@ -167,7 +257,8 @@ impl Settings {
 /// As a configuration file.
 impl fmt::Display for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        SETTINGS.iter().try_for_each(|setting| writeln!(f, "{} = {}", setting.key(), (setting.get)(self)))
+        let mut set = SETTINGS.iter().filter_map(|setting| Some((setting.key(), (setting.get)(self)?)));
+        set.try_for_each(|(key, value)| writeln!(f, "{key} = {value}"))
     }
 }
 
@@ -184,11 +275,38 @@ fn address(text: &str) -> Result<SocketAddr, String> {
     numeric.parse().map_err(|_| "an address and a port, such as 127.0.0.1:7091".into())
 }
 
-fn folder(text: &str) -> Result<PathBuf, String> {
+fn spell_path(path: &Path) -> Value {
+    path.display().to_string().into()
+}
+
+/// Whether a value is a token, a key or a URL's password, put where something else belongs.
+fn is_secret(text: &str) -> bool {
+    tokens::is_in(text) || text.contains("-----BEGIN") || (text.contains("://") && text.contains('@'))
+}
+
+pub(super) fn path(text: &str) -> Result<PathBuf, String> {
+    if is_secret(text) {
+        return Err("a path, but a secret: put it in a file, and name the file".into());
+    }
     if text.trim().is_empty() || text.starts_with('~') {
-        return Err("a folder's path (which is not empty, and has no ~ for the home folder)".into());
+        return Err("a path (which is not empty, and has no ~ for the home folder)".into());
     }
     Ok(text.into())
+}
+
+fn boolean(text: &str) -> Result<bool, String> {
+    text.trim().to_lowercase().parse().map_err(|_| "true or false".into())
+}
+
+fn size(text: &str) -> Result<usize, String> {
+    let text = text.trim().to_lowercase();
+    let units = [("kib", 10), ("mib", 20), ("gib", 30)];
+    let split = units.iter().find_map(|&(unit, shift)| Some((text.strip_suffix(unit)?, shift)));
+    let (digits, shift) = split.unwrap_or((&text, 0));
+    let bytes = digits.trim().parse::<i64>().ok().and_then(|number| number.checked_mul(1 << shift));
+    bytes
+        .and_then(|bytes| usize::try_from(bytes).ok().filter(|&bytes| bytes > 0))
+        .ok_or_else(|| "a whole number of bytes, KiB, MiB or GiB, such as \"2GiB\"".into())
 }
 
 fn duration(text: &str) -> Result<Duration, String> {
@@ -205,7 +323,7 @@ fn count(text: &str) -> Result<usize, String> {
 
 fn level(text: &str) -> Result<LevelFilter, String> {
     let word = Some(text.trim()).filter(|word| word.starts_with(char::is_alphabetic));
-    word.and_then(|word| word.parse().ok()).ok_or_else(|| "one of off, error, warn, info and debug".into())
+    word.and_then(|word| word.parse().ok()).ok_or_else(|| "one of off, error, warn, info, debug and trace".into())
 }
 
 #[cfg(test)]
@@ -215,7 +333,7 @@ mod tests {
     fn read(file: &str, flags: &[&str]) -> Result<Settings, String> {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("tutti.toml");
-        fs::write(&path, file).unwrap();
+        std::fs::write(&path, file).unwrap();
         let words = ["serve", "--config", path.to_str().unwrap()];
         let command = clap::Command::new("serve").args(args().map(|arg| arg.env(None)));
         Settings::read(&command.get_matches_from(words.iter().chain(flags)))
@@ -223,22 +341,26 @@ mod tests {
 
     #[test]
     fn a_flag_overrides_a_file_however_it_was_saved() {
-        let file = "\u{feff}Listen = 'localhost:1'\r\nDEFAULT-TIMEOUT = '10M'\r\nmax_locks = 5\r\ndata_dir = 'd'\r\n";
+        let file = "\u{feff}Listen = 'localhost:1'\r\nDEFAULT-TIMEOUT = '10M'\r\nmax_locks = 5\r\nmax_lock_bytes = '3 GiB'\r\nmax_waiters = 1_000\r\ndata_dir = 'd'\r\n";
         let config = read(file, &["--max-locks", "7"]).unwrap().config;
         assert_eq!(config.listen.to_string(), "127.0.0.1:1");
         assert_eq!((config.limits.default_timeout_ms, config.limits.max_locks), (600_000, 7));
+        assert_eq!((config.limits.max_lock_bytes, config.limits.max_waiters), (3 << 30, 1000));
         assert!(config.data_dir.is_absolute() && config.data_dir.ends_with("d"));
     }
 
     #[test]
     fn a_wrong_setting_is_named() {
         for (file, flags, cause) in [
-            ("lisen = 1", &[][..], "tutti.toml: unknown key \"lisen\""),
+            ("lisen = 1", &[][..], "tutti.toml: line 1: unknown key \"lisen\""),
             ("default_timeout = 30", &[], "default_timeout: \"30\" is not a duration with its unit"),
             ("log = 'info'\nLOG = 'off'", &[], "log is set twice"),
             ("data_dir = true", &[], "found boolean"),
             ("\nlog = info", &[], "line 2"),
             ("", &["--max-locks", "0"], "--max-locks: \"0\" is not a whole number"),
+            ("max_lock_bytes = '2GB'", &[], "is not a whole number of bytes"),
+            ("allow_cleartext_tokens = 'no'", &[], "is not true or false"),
+            ("tls_cert = 'c.pem'", &[], "TLS needs both"),
             ("", &["--listen", "0.0.0.0:7091"], "refusing to listen on 0.0.0.0:7091"),
         ] {
             let error = read(file, flags).unwrap_err();

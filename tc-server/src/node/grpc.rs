@@ -1,9 +1,8 @@
 //! The gRPC services: the coordinator, health and reflection.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use tokio::net::TcpListener;
-use tonic::{Code, Request, Response, Status, Streaming, transport::server::TcpIncoming};
+use tonic::{Code, Extensions, Request, Response, Status, Streaming, service::Routes};
 use tutti_proto::{
     DESCRIPTORS, MAX_MESSAGE_BYTES,
     v1::{
@@ -14,14 +13,16 @@ use tutti_proto::{
 };
 
 use super::{Node, session::Session};
-use crate::Error;
+use crate::{
+    Error,
+    access::{Caller, Listener},
+};
 
-const PING_INTERVAL: Duration = Duration::from_secs(5);
-const PING_TIMEOUT: Duration = Duration::from_secs(10);
-const WINDOW_BYTES: u32 = 4 << 20;
+/// Anybody may ask about health, so its messages are kept small.
+const MAX_HEALTH_BYTES: usize = 1024;
 
 /// Serves until the node halts and its clients have gone.
-pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener) -> Result<(), Error> {
+pub(crate) async fn serve(node: Arc<Node>, listener: Listener) -> Result<(), Error> {
     let failed = |error: &dyn std::error::Error| Error::Serve(error.to_string());
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<CoordinatorServer<Service>>().await;
@@ -31,7 +32,7 @@ pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener) -> Result<(), 
             .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
     };
     let halted = node.halted.clone();
-    let shutdown = async move {
+    let report_halt = async {
         halted.cancelled().await;
         // Ends the streams of those who watch, which would hold up the stop.
         let mut reporter = reporter;
@@ -40,21 +41,26 @@ pub(crate) async fn serve(node: Arc<Node>, listener: TcpListener) -> Result<(), 
             reporter.clear_service_status(service).await;
         }
     };
-    tonic::transport::Server::builder()
-        .http2_keepalive_interval(Some(PING_INTERVAL))
-        .http2_keepalive_timeout(Some(PING_TIMEOUT))
-        .initial_stream_window_size(WINDOW_BYTES)
-        .initial_connection_window_size(2 * WINDOW_BYTES)
-        .add_service(CoordinatorServer::new(Service(node)).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(health)
+    let routes = Routes::new(CoordinatorServer::new(Service(node)).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(health.max_decoding_message_size(MAX_HEALTH_BYTES))
         .add_service(reflection().build_v1().map_err(|error| failed(&error))?)
-        .add_service(reflection().build_v1alpha().map_err(|error| failed(&error))?)
-        .serve_with_incoming_shutdown(TcpIncoming::from(listener).with_nodelay(Some(true)), shutdown)
-        .await
-        .map_err(|error| failed(&error))
+        .add_service(reflection().build_v1alpha().map_err(|error| failed(&error))?);
+    tokio::join!(report_halt, listener.serve(routes.prepare(), &halted));
+    Ok(())
 }
 
 struct Service(Arc<Node>);
+
+impl Service {
+    async fn call(&self, extensions: Extensions, mut request: request::Body) -> Result<v1::Reply, Status> {
+        caller_of(&extensions)?.admit_call(&mut request).map_err(status_of)?;
+        self.0.call(request).await
+    }
+}
+
+fn caller_of(extensions: &Extensions) -> Result<&Arc<Caller>, Status> {
+    extensions.get().ok_or_else(|| Status::unauthenticated("the call's credentials were not checked"))
+}
 
 fn status_of(fault: Fault) -> Status {
     let code = match fault.code() {
@@ -81,11 +87,13 @@ macro_rules! coordinator {
             type SessionStream = Session;
 
             async fn session(&self, request: Request<Streaming<v1::ClientFrame>>) -> Result<Response<Session>, Status> {
-                Session::open(self.0.clone(), request.into_inner()).map(Response::new)
+                let caller = caller_of(request.extensions())?.clone();
+                Session::open(self.0.clone(), caller, request.into_inner()).map(Response::new)
             }
 
             $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {
-                match self.0.call(request::Body::$kind(request.into_inner())).await?.body {
+                let (_, extensions, request) = request.into_parts();
+                match self.call(extensions, request::Body::$kind(request)).await?.body {
                     Some(reply::Body::$reply(reply)) => Ok(Response::new(reply)),
                     Some(reply::Body::Fault(fault)) => Err(status_of(fault)),
                     _ => Err(Status::internal("the coordinator gave the wrong kind of reply")),

@@ -7,17 +7,23 @@ use std::{
 };
 
 use futures_util::Stream;
+use tokio_util::sync::WaitForCancellationFutureOwned;
 use tonic::{Status, Streaming};
-use tutti_proto::v1::{ClientFrame, ServerFrame};
+use tutti_proto::v1::{ClientFrame, Reply, Request, ServerFrame, reply};
 
 use super::{Node, mailbox::Mailbox};
-use crate::core::{Event, SessionId};
+use crate::{
+    access::Caller,
+    core::{Event, SessionId},
+};
 
 /// The response stream also reads the requests. That saves a task and its wake-ups, and a client that
 /// stops reading is no longer read from.
 pub(super) struct Session {
     node: Arc<Node>,
     id: SessionId,
+    caller: Arc<Caller>,
+    revoked: Pin<Box<WaitForCancellationFutureOwned>>,
     mailbox: Arc<Mailbox>,
     /// None once the client has finished sending.
     inbound: Option<Streaming<ClientFrame>>,
@@ -25,17 +31,30 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn open(node: Arc<Node>, inbound: Streaming<ClientFrame>) -> Result<Self, Status> {
+    pub fn open(node: Arc<Node>, caller: Arc<Caller>, inbound: Streaming<ClientFrame>) -> Result<Self, Status> {
         let (id, mailbox) = node.open_session()?;
-        Ok(Self { node, id, mailbox, inbound: Some(inbound), owed_replies: 0 })
+        let revoked = Box::pin(caller.revoked.clone().cancelled_owned());
+        Ok(Self { node, id, caller, revoked, mailbox, inbound: Some(inbound), owed_replies: 0 })
     }
 
-    fn take(&mut self, frame: ClientFrame) {
+    fn take(&mut self, mut frame: ClientFrame) {
         let id = self.id;
         self.owed_replies += frame.requests.iter().filter(|request| request.id != 0).count();
+        frame.requests.retain_mut(|request| self.admit(request));
         let requests = frame.requests.into_iter().map(|request| Event::Request(id, request));
         let results = frame.results.into_iter().map(|result| Event::Result(id, result));
         self.node.handle_from(id, requests.chain(results));
+    }
+
+    /// Answers a request that the caller may not make. Results need no check here: the core takes them only
+    /// from a session that serves their resource.
+    fn admit(&self, request: &mut Request) -> bool {
+        let Some(Err(fault)) = request.body.as_mut().map(|body| self.caller.admit(body)) else { return true };
+        if request.id != 0 {
+            // Nobody needs waking: the mailbox is polled next.
+            self.mailbox.reply(Reply { id: request.id, body: Some(reply::Body::Fault(fault)) });
+        }
+        false
     }
 
     fn poll_mailbox(&mut self, cx: Option<&Context>) -> Poll<Option<Result<ServerFrame, Status>>> {
@@ -52,6 +71,9 @@ impl Stream for Session {
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Self::Item>> {
         loop {
+            if self.revoked.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(Some(Err(Status::unauthenticated(Caller::REVOKED))));
+            }
             if let ready @ Poll::Ready(_) = self.poll_mailbox(None) {
                 return ready;
             }

@@ -2,7 +2,7 @@
 //! costs no copy of its keys. In protobuf, a message is the concatenation of its fields.
 
 use bytes::BufMut;
-use prost::encoding::{self, WireType};
+use prost::{Message, encoding::{self, WireType}};
 use tonic::{
     Status,
     codec::{BufferSettings, Codec, EncodeBuf, Encoder},
@@ -25,8 +25,12 @@ pub const FRAME_BYTES: usize = 256 << 10;
 /// The largest request that fits in a frame after anything else.
 const MAX_REQUEST_BYTES: usize = MAX_MESSAGE_BYTES - 2 * FRAME_BYTES;
 
+/// The most rows and columns in one result, well within what the coordinator unpacks from one message.
+const MAX_RESULT_PARTS: usize = 50_000;
+
 /// Encodes a `Request` without its id. One that is too big would end every session that it is sent on.
 pub fn body(body: &request::Body) -> Result<Vec<u8>, Error> {
+    body.check_lock_count().map_err(Error::Refused)?;
     let size = body.encoded_len();
     if size > MAX_REQUEST_BYTES {
         let message = format!("a request of {size} bytes is over the limit of {MAX_REQUEST_BYTES}");
@@ -45,8 +49,19 @@ pub fn put_request(frame: &mut Vec<u8>, id: u64, body: &[u8]) {
     frame.extend_from_slice(body);
 }
 
-/// Encodes a result, ready to be appended to a frame.
+/// Encodes a result, ready to be appended to a frame. One that is too big loses its details and keeps its
+/// verdict, or its order would come again for ever and end a session each time.
 pub fn result(result: &v1::OrderResult) -> Vec<u8> {
+    let parts: usize = result.conflicts.iter().map(|row| 1 + row.columns.len()).sum();
+    let brief;
+    let result = if result.encoded_len() <= MAX_REQUEST_BYTES && parts <= MAX_RESULT_PARTS {
+        result
+    } else {
+        let message = result.message[..result.message.floor_char_boundary(FRAME_BYTES)].to_owned();
+        let (xid, branch_id) = (result.xid.clone(), result.branch_id.clone());
+        brief = v1::OrderResult { xid, branch_id, message, conflicts: Vec::new(), ..*result };
+        &brief
+    };
     let mut bytes = Vec::with_capacity(encoding::message::encoded_len(FRAME_RESULTS, result));
     encoding::message::encode(FRAME_RESULTS, result, &mut bytes);
     bytes

@@ -1,6 +1,7 @@
 //! The background task: connects, delivers what arrives, and connects again.
 
 use std::{
+    mem::discriminant,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::Arc,
     task::Poll,
@@ -13,7 +14,7 @@ use tokio::{
     sync::oneshot,
     time::{Instant, sleep, timeout},
 };
-use tonic::{Streaming, client::Grpc};
+use tonic::{Code, Streaming, client::Grpc};
 use tutti_proto::{
     MAX_MESSAGE_BYTES, PROTOCOL_VERSION,
     v1::{self, reply, request},
@@ -24,7 +25,7 @@ use super::{
     Shared,
     codec::{self, FrameCodec},
 };
-use crate::{Error, Resolver, error::chain, participant::Results, resolve};
+use crate::{Error, Resolver, credentials::Credentials, error::chain, participant::Results, resolve};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const LAST_BACKOFF: Duration = Duration::from_secs(1);
@@ -41,6 +42,7 @@ const HELLO_ID: u64 = u64::MAX;
 pub(crate) struct Settings {
     pub resolver: Arc<dyn Resolver>,
     pub application: String,
+    pub credentials: Credentials,
     pub patience: Duration,
 }
 
@@ -90,20 +92,26 @@ impl Driver {
                     if since.elapsed() > LAST_BACKOFF {
                         backoff = FIRST_BACKOFF;
                     }
-                    outage
+                    Error::Unreachable(outage)
                 }
-                Err(Error::Unreachable(cause)) => cause,
-                Err(error) => error.to_string(),
+                Err(error @ (Error::Unreachable(_) | Error::Unauthenticated(_))) => error,
+                // A waiting request must not take it for its own refusal: it may have been sent before.
+                Err(error) => Error::Unreachable(error.to_string()),
             };
             let (finished, known) = self.shared.update(|state| {
                 (state.connection, state.sending) = (connection + 1, false);
-                (state.closing && state.outbox.is_empty(), state.outage.replace(outage.clone()).is_some())
+                let earlier = state.outage.replace(outage.clone());
+                if state.is_turned_away() {
+                    state.outbox.dismiss_waiters(0);
+                }
+                let known = earlier.is_some_and(|earlier| discriminant(&earlier) == discriminant(&outage));
+                (state.closing && state.outbox.is_empty(), known)
             });
             if finished {
                 return;
             }
             if !known {
-                tracing::warn!(cause = outage, "no connection to the coordinator; trying again");
+                tracing::warn!(cause = %outage, "no connection to the coordinator; trying again");
             }
             sleep(backoff.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
             backoff = LAST_BACKOFF.min(backoff * 3 / 2);
@@ -118,7 +126,10 @@ impl Driver {
             return Err(Error::Unreachable("the resolver knows no address".into()));
         }
         let url = &urls[connection as usize % urls.len()];
-        let channel = resolve::endpoint(url)?
+        let (endpoint, credentials) = (resolve::endpoint(url)?, self.settings.credentials.clone());
+        let applied = tokio::task::spawn_blocking(move || credentials.apply(endpoint)).await;
+        let (endpoint, authorization) = applied.map_err(|error| unreachable("reading credentials", &error))??;
+        let channel = endpoint
             .tcp_nodelay(true)
             .http2_keep_alive_interval(KEEPALIVE)
             .keep_alive_timeout(KEEPALIVE)
@@ -132,9 +143,16 @@ impl Driver {
 
         let frames = stream::iter([self.hello()?]).chain(outgoing(self.shared.clone(), connection));
         let path = PathAndQuery::from_static("/tutti.v1.Coordinator/Session");
-        let no_session =
-            |status| Error::Unreachable(format!("{url} opened no session: {}", describe(&status)));
-        let response = grpc.streaming(tonic::Request::new(frames), path, FrameCodec).await;
+        let mut request = tonic::Request::new(frames);
+        if let Some(authorization) = authorization {
+            request.metadata_mut().insert("authorization", authorization);
+        }
+        let no_session = |status: tonic::Status| match status.code() {
+            Code::Unauthenticated => Error::Unauthenticated(status.message().into()),
+            Code::ResourceExhausted => Error::Refused(v1::Fault::new(v1::FaultCode::Limit, status.message())),
+            _ => Error::Unreachable(format!("{url} opened no session: {}", describe(&status))),
+        };
+        let response = grpc.streaming(request, path, FrameCodec).await;
         let mut incoming = response.map_err(no_session)?.into_inner();
         let first = incoming.message().await.map_err(no_session)?;
         match first.and_then(|frame| frame.replies.into_iter().next()?.body) {
@@ -246,7 +264,7 @@ impl Drop for Driver {
     fn drop(&mut self) {
         self.shared.update(|state| {
             state.stopped = true;
-            state.outage = Some("the client's background task has ended".into());
+            state.outage = Some(Error::Unreachable("the client's background task has ended".into()));
             state.outbox.clear();
         });
     }
@@ -292,5 +310,8 @@ fn unreachable(subject: &str, error: &(dyn std::error::Error + 'static)) -> Erro
 }
 
 fn describe(status: &tonic::Status) -> String {
-    format!("{:?}: {}", status.code(), status.message())
+    match chain(status).skip(1).last() {
+        Some(cause) => format!("{}: {cause}", status.message()),
+        None => format!("{:?}: {}", status.code(), status.message()),
+    }
 }

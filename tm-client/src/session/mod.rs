@@ -12,7 +12,7 @@ use tokio::sync::{Notify, oneshot};
 use tutti_proto::v1::{self, request};
 
 pub(crate) use self::driver::Settings;
-use self::outbox::Outbox;
+use self::outbox::{Outbox, Room};
 use crate::{
     Error,
     link::{Abandoned, Link, Ticket},
@@ -39,13 +39,20 @@ struct State {
     /// Its handshake is done, and the coordinator takes requests.
     sending: bool,
     /// Why the last connection ended or failed.
-    outage: Option<String>,
+    outage: Option<Error>,
     /// Set while the sending half sleeps, so that a burst of requests wakes it once.
     sender: Option<Waker>,
     /// The last client is gone.
     closing: bool,
     /// The background task is gone.
     stopped: bool,
+}
+
+impl State {
+    /// Nobody waits while the credentials are refused. What is sent in the background stays queued.
+    fn is_turned_away(&self) -> bool {
+        matches!(self.outage, Some(Error::Unauthenticated(_)))
+    }
 }
 
 impl Shared {
@@ -62,10 +69,13 @@ impl Shared {
     }
 
     fn ask(&self, request: request::Body) -> Result<Ticket, Error> {
-        let request = codec::body(&request)?;
+        let (room, request) = (Room::of(&request), codec::body(&request)?);
         self.update(|state| match state.stopped {
             true => Err(Error::Unreachable("the runtime that this client was made in has shut down".into())),
-            false => state.outbox.ask(request),
+            false if state.is_turned_away() => {
+                state.outbox.ask(request, room).inspect(|ticket| state.outbox.dismiss_waiters(ticket.id))
+            }
+            false => state.outbox.ask(request, room),
         })
     }
 }
@@ -93,8 +103,8 @@ impl Link for Session {
     }
 
     fn tell(&self, request: request::Body) {
-        if let Ok(request) = codec::body(&request) {
-            self.0.update(|state| state.outbox.tell(request));
+        if let Ok(bytes) = codec::body(&request) {
+            self.0.update(|state| state.outbox.tell(bytes, Room::of(&request)));
         }
     }
 

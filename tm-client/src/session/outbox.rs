@@ -11,10 +11,26 @@ use tutti_proto::{
 use super::codec::{self, FRAME_BYTES};
 use crate::{Error, link::Ticket};
 
-/// The most messages that may wait to be sent or answered.
-const MAX_ENTRIES: usize = 200_000;
-/// The most bytes that they may hold.
-const MAX_BYTES: usize = 2 * MAX_MESSAGE_BYTES;
+/// How full the queue may be with a message in it.
+#[derive(Clone, Copy)]
+pub struct Room {
+    entries: usize,
+    bytes: usize,
+}
+
+impl Room {
+    const NEW_WORK: Self = Self { entries: 200_000, bytes: 2 * MAX_MESSAGE_BYTES };
+    /// More, so that new work cannot crowd out what frees locks and ends transactions.
+    const ENDINGS: Self = Self { entries: 400_000, bytes: 3 * MAX_MESSAGE_BYTES };
+
+    pub fn of(request: &request::Body) -> Self {
+        use request::Body::{Cancel, Commit, Doom, Report, Rollback};
+        match request {
+            Commit(_) | Rollback(_) | Doom(_) | Report(_) | Cancel(_) => Self::ENDINGS,
+            _ => Self::NEW_WORK,
+        }
+    }
+}
 
 #[derive(Default)]
 pub struct Outbox {
@@ -43,25 +59,26 @@ enum Kind {
 }
 
 impl Outbox {
-    pub fn ask(&mut self, request: Vec<u8>) -> Result<Ticket, Error> {
+    pub fn ask(&mut self, request: Vec<u8>, room: Room) -> Result<Ticket, Error> {
         let (sender, reply) = oneshot::channel();
-        let id = self.push(request, Kind::Ask(sender)).ok_or_else(|| {
+        let id = self.push(request, Kind::Ask(sender), room).ok_or_else(|| {
             Error::Unreachable(format!(
-                "this client's queue is full (at most {MAX_ENTRIES} messages or {} MiB)",
-                MAX_BYTES >> 20
+                "this client's queue is full (at most {} messages or {} MiB)",
+                room.entries,
+                room.bytes >> 20
             ))
         })?;
         Ok(Ticket { id, reply })
     }
 
     /// Lost if the queue is full: the coordinator makes up for it with a probe or a time-out.
-    pub fn tell(&mut self, request: Vec<u8>) {
-        self.push(request, Kind::Tell);
+    pub fn tell(&mut self, request: Vec<u8>, room: Room) {
+        self.push(request, Kind::Tell, room);
     }
 
     /// Lost if the queue is full: the coordinator repeats the order.
     pub fn result(&mut self, result: Vec<u8>) {
-        self.push(result, Kind::OrderResult);
+        self.push(result, Kind::OrderResult, Room::ENDINGS);
     }
 
     pub fn offer(&mut self, resource: &str, served: bool) {
@@ -72,6 +89,15 @@ impl Outbox {
     pub fn abandon(&mut self, id: u64) -> bool {
         self.remove(id);
         id <= self.last_sent
+    }
+
+    /// Wakes whoever waits for the request `first` or a later one, with no answer. The requests stay.
+    pub fn dismiss_waiters(&mut self, first: u64) {
+        for (_, entry) in self.entries.range_mut(first..) {
+            if let Kind::Ask(waiter) = &mut entry.kind {
+                *waiter = oneshot::channel().0;
+            }
+        }
     }
 
     /// Forgets an answered request, and returns who waits for it.
@@ -98,7 +124,7 @@ impl Outbox {
             return None;
         }
         let mut frame = Vec::with_capacity(self.bytes.min(8 << 10));
-        for (resource, served) in std::mem::take(&mut self.offers) {
+        while frame.len() < FRAME_BYTES && let Some((resource, served)) = self.offers.pop_first() {
             let offer = request::Body::Serve(v1::ServeRequest { resource, withdraw: !served });
             if let Ok(offer) = codec::body(&offer) {
                 codec::put_request(&mut frame, 0, &offer);
@@ -127,8 +153,8 @@ impl Outbox {
         self.bytes = 0;
     }
 
-    fn push(&mut self, bytes: Vec<u8>, kind: Kind) -> Option<u64> {
-        if self.entries.len() >= MAX_ENTRIES || self.bytes + bytes.len() > MAX_BYTES {
+    fn push(&mut self, bytes: Vec<u8>, kind: Kind, room: Room) -> Option<u64> {
+        if self.entries.len() >= room.entries || self.bytes + bytes.len() > room.bytes {
             return None;
         }
         self.bytes += bytes.len();
@@ -171,11 +197,11 @@ mod tests {
                 let body = status(format!("{step}{}", "x".repeat([0, 200, 100_000][random.usize(..3)])));
                 match random.u8(..10) {
                     0..4 => {
-                        let id = outbox.ask(codec::body(&body).unwrap()).unwrap().id;
+                        let id = outbox.ask(codec::body(&body).unwrap(), Room::of(&body)).unwrap().id;
                         due.requests.push(v1::Request { id, body: Some(body) });
                     }
                     4 => {
-                        outbox.tell(codec::body(&body).unwrap());
+                        outbox.tell(codec::body(&body).unwrap(), Room::of(&body));
                         due.requests.push(v1::Request { id: 0, body: Some(body) });
                     }
                     5 => {
@@ -202,9 +228,9 @@ mod tests {
     #[test]
     fn knows_whether_an_abandoned_request_ever_left() {
         let mut outbox = Outbox::default();
-        let sent = outbox.ask(vec![]).unwrap().id;
+        let sent = outbox.ask(vec![], Room::NEW_WORK).unwrap().id;
         outbox.next_frame().unwrap();
-        let unsent = outbox.ask(vec![]).unwrap().id;
+        let unsent = outbox.ask(vec![], Room::NEW_WORK).unwrap().id;
         outbox.rewind([].iter());
         assert_eq!((outbox.abandon(sent), outbox.abandon(unsent)), (true, false));
         assert_eq!(outbox.next_frame(), None);
@@ -213,12 +239,14 @@ mod tests {
     #[test]
     fn a_full_queue_refuses_requests_but_keeps_offers() {
         let mut outbox = Outbox::default();
-        (0..MAX_ENTRIES + 1).for_each(|_| outbox.tell(vec![]));
-        assert!(outbox.ask(vec![]).err().unwrap().to_string().contains("queue is full"));
+        for room in [Room::NEW_WORK, Room::ENDINGS] {
+            (0..=room.entries).for_each(|_| outbox.tell(vec![], room));
+            assert!(outbox.ask(vec![], room).err().unwrap().to_string().contains("queue is full"));
+        }
         outbox.offer("db", true);
         let sent = drain(&mut outbox).requests;
         assert!(matches!(sent[0].body, Some(request::Body::Serve(_))));
-        assert_eq!(sent.len(), MAX_ENTRIES + 1);
-        assert!(outbox.ask(vec![]).is_ok());
+        assert_eq!(sent.len(), Room::ENDINGS.entries + 1);
+        assert!(outbox.ask(vec![], Room::NEW_WORK).is_ok());
     }
 }

@@ -1,0 +1,98 @@
+//! Who a caller is, and the one place that says what it may ask.
+
+use std::{fmt, str::FromStr};
+
+use tutti_proto::v1::{Fault, FaultCode, request::Body};
+
+/// What kind of work a caller is trusted with.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// A service: it begins, joins and decides transactions, and carries out phase two.
+    Client,
+    /// A person or a tool: it looks at transactions and stops them, and takes no part in them.
+    Operator,
+    /// Anybody, on a coordinator that checks no credentials.
+    Unchecked,
+}
+
+/// A caller whose credentials have been checked.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Principal {
+    /// Safe to log.
+    pub name: String,
+    pub role: Role,
+    /// Databases' names, or whole resource ids. None stands for all.
+    pub resources: Option<Vec<String>>,
+}
+
+impl Principal {
+    /// A resource's id is its database's name, a slash and a UUID.
+    fn covers(&self, resource: &str) -> bool {
+        let database = resource.rsplit_once('/').map_or(resource, |(name, _)| name);
+        self.resources.as_ref().is_none_or(|all| all.iter().any(|one| one == resource || one == database))
+    }
+
+    /// Refuses a request that is outside this caller's role or resources.
+    pub fn permit(&self, request: &Body) -> Result<(), Fault> {
+        let deny = |why: &str| Err(Fault::new(FaultCode::Denied, format!("the token {:?} {why}", self.name)));
+        let operator = self.role == Role::Operator;
+        // No catch-all, so that a new kind of request has to be placed.
+        let resource = match request {
+            Body::Hello(_) | Body::Status(_) => return Ok(()),
+            Body::Doom(_) if operator && self.resources.is_some() => {
+                return deny("is limited to some resources, so it may not stop a whole transaction");
+            }
+            Body::Doom(_) => return Ok(()),
+            Body::Begin(_) | Body::Commit(_) | Body::Rollback(_) | Body::Report(_) | Body::Cancel(_) => None,
+            Body::Serve(request) => Some(&request.resource),
+            Body::Register(request) => Some(&request.resource),
+            Body::Reserve(request) => Some(&request.resource),
+            Body::Check(request) => Some(&request.resource),
+            Body::Blocked(request) => Some(&request.resource),
+        };
+        match resource {
+            _ if operator => deny("is an operator's, and taking part in transactions needs a client's"),
+            Some(resource) if !self.covers(resource) => {
+                let shown = &resource[..resource.floor_char_boundary(200)];
+                deny(&format!("may not use the resource {shown:?}: add its database to the token's resources"))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl FromStr for Role {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let named = |role: &Self| text.trim().eq_ignore_ascii_case(&role.to_string());
+        [Self::Client, Self::Operator].into_iter().find(named).ok_or("role is \"client\" or \"operator\"")
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Client => "client",
+            Self::Operator => "operator",
+            Self::Unchecked => "unchecked",
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_grant_is_a_database_name_or_a_whole_id() {
+        let resources = Some(vec!["orders".into(), "stock/1".into()]);
+        let principal = Principal { name: "shop".into(), role: Role::Client, resources };
+        for resource in ["orders/1", "orders/2", "orders", "stock/1"] {
+            assert!(principal.covers(resource), "{resource}");
+        }
+        for resource in ["orders2/1", "Orders/1", "orders/x/1", "x/orders", "stock/2", "stock", ""] {
+            assert!(!principal.covers(resource), "{resource}");
+        }
+    }
+}
