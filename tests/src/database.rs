@@ -77,28 +77,8 @@ impl TestDb {
             let url = format!("sqlite://{}/{name}.db?mode=rwc", folder.path().display());
             return Self { kind, name, url, host, folder: Some(folder) };
         }
-        let password = Uuid::new_v4().simple().to_string();
-        let statements = match kind {
-            // The grant lets an admin who is no superuser give the database away.
-            Kind::Postgres => [
-                format!("CREATE ROLE {name} LOGIN PASSWORD '{password}'; GRANT {name} TO CURRENT_USER"),
-                format!("CREATE DATABASE {name} OWNER {name}"),
-            ],
-            _ => [
-                format!("CREATE USER {name} IDENTIFIED BY '{password}'"),
-                format!("CREATE DATABASE {name} CHARACTER SET utf8mb4; GRANT ALL ON {name}.* TO {name}"),
-            ],
-        };
-        let server = host.url();
-        for sql in statements {
-            fetch(&server, &sql)
-                .await
-                .unwrap_or_else(|error| panic!("cannot create a {kind:?} database: {error}"));
-        }
-        let mut url = Url::parse(&server).unwrap();
-        url.set_username(&name).unwrap();
-        url.set_password(Some(&password)).unwrap();
-        url.set_path(&name);
+        let url = create(&host.url(), kind, &name).await;
+        let url = url.unwrap_or_else(|error| panic!("cannot create a {kind:?} database: {error}"));
         Self { kind, name, url: url.into(), host, folder: None }
     }
 
@@ -167,6 +147,30 @@ impl TestDb {
         }
         fetch(&server, &format!("SET lock_wait_timeout = 30; DROP DATABASE {name}")).await.map(drop)
     }
+}
+
+/// Makes a database and its account, both called `name`, and returns the account's URL.
+pub(crate) async fn create(server: &str, kind: Kind, name: &str) -> sqlx::Result<Url> {
+    let password = Uuid::new_v4().simple().to_string();
+    let statements = match kind {
+        // The grant lets an admin who is no superuser give the database away.
+        Kind::Postgres => [
+            format!("CREATE ROLE {name} LOGIN PASSWORD '{password}'; GRANT {name} TO CURRENT_USER"),
+            format!("CREATE DATABASE {name} OWNER {name}"),
+        ],
+        _ => [
+            format!("CREATE USER {name} IDENTIFIED BY '{password}'"),
+            format!("CREATE DATABASE {name} CHARACTER SET utf8mb4; GRANT ALL ON {name}.* TO {name}"),
+        ],
+    };
+    for sql in statements {
+        fetch(server, &sql).await?;
+    }
+    let mut url = Url::parse(server).unwrap();
+    url.set_username(name).unwrap();
+    url.set_password(Some(&password)).unwrap();
+    url.set_path(name);
+    Ok(url)
 }
 
 impl Drop for TestDb {

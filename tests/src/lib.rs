@@ -2,12 +2,14 @@
 //!
 //! Everything here panics on failure, since its callers are tests.
 
+pub mod bank;
 pub mod cases;
 mod coordinator;
 mod database;
 pub mod differential;
 mod driver;
 mod observe;
+pub mod relay;
 mod snapshot;
 mod stamp;
 mod wait;

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Parser;
-use tutti_tests::{cases, differential};
+use tutti_tests::{bank, cases, differential};
 
 #[derive(Parser)]
 #[command(bin_name = "tests/run")]
@@ -12,15 +12,27 @@ enum Suite {
     Cases(cases::Options),
     /// Runs random programs through Tutti and through plain sqlx, and compares them
     Differential(differential::Options),
+    /// Transfers money between processes that are killed, paused and cut off, and audits the result
+    Bank(bank::Options),
+    /// One of the bank's services
+    #[command(hide = true)]
+    Teller(bank::TellerOptions),
+    /// The bank's coordinator
+    #[command(hide = true)]
+    Tutti {
+        #[arg(allow_hyphen_values = true)]
+        args: Vec<String>,
+    },
 }
 
 /// Each suite says whether it passed, or why it could not run.
-#[tokio::main]
-async fn main() -> ExitCode {
-    tutti_tests::show_logs();
+fn main() -> ExitCode {
     let passed = match Suite::parse() {
-        Suite::Cases(options) => cases::run(options).await,
-        Suite::Differential(options) => differential::run(options),
+        Suite::Cases(options) => on_this_thread(cases::run(options)),
+        Suite::Differential(options) => on_this_thread(async { differential::run(options) }),
+        Suite::Bank(options) => on_this_thread(bank::run(options)),
+        Suite::Teller(options) => bank::serve_teller(options),
+        Suite::Tutti { args } => return tutti_tc::cli::run(["tutti".to_owned()].into_iter().chain(args)),
     };
     match passed {
         Ok(passed) => ExitCode::from(u8::from(!passed)),
@@ -29,4 +41,9 @@ async fn main() -> ExitCode {
             ExitCode::from(2)
         }
     }
+}
+
+fn on_this_thread(suite: impl Future<Output = anyhow::Result<bool>>) -> anyhow::Result<bool> {
+    tutti_tests::show_logs();
+    tokio::runtime::Runtime::new()?.block_on(suite)
 }
