@@ -2,6 +2,7 @@
 
 mod capture;
 mod catalog;
+mod evict;
 mod guard;
 mod insertion;
 mod matching;
@@ -82,7 +83,7 @@ impl Dialect for MySql {
         plan: &plan::Plan,
         query: &Query<Self>,
     ) -> Fallible<Captured<Self>> {
-        capture::capture(session, plan, query).await
+        evict::if_blocked(capture::capture(session, plan, query).await, session.server).await
     }
 
     fn survives(error: &sqlx::Error) -> bool {
@@ -106,7 +107,7 @@ impl Dialect for MySql {
                 known.survey(session.server, Reliance::All).await?;
                 Err(error.into())
             }
-            images => images,
+            images => evict::if_blocked(images, session.server).await,
         }
     }
 
@@ -123,11 +124,15 @@ impl Dialect for MySql {
     }
 
     async fn load_undo(session: &mut Session<'_, Self>, branch: Uuid) -> sqlx::Result<Option<StoredUndo>> {
-        undo::load(session, branch).await
+        let stored = undo::load(session, branch).await;
+        if let Err(error) = &stored {
+            evict::after(error, session.server).await;
+        }
+        stored
     }
 
     async fn restore(session: &mut Session<'_, Self>, step: &[Restoration]) -> Fallible<()> {
-        restore::restore(session, step).await
+        evict::if_blocked(restore::restore(session, step).await, session.server).await
     }
 
     async fn mark_undone(session: &mut Session<'_, Self>, branch: Uuid) -> sqlx::Result<()> {

@@ -28,9 +28,10 @@ fn set_mode(lax: bool) -> String {
 }
 
 pub(super) async fn adopt(conn: &mut MySqlConnection) -> sqlx::Result<()> {
+    // `wait_timeout` frees the locks of an undo that was cut off. It is longer than phase two keeps an idle connection.
     let settings = "NAMES utf8mb4, autocommit = 1, completion_type = 0, \
         unique_checks = 1, sql_safe_updates = 0, sql_select_limit = 18446744073709551615, \
-        innodb_lock_wait_timeout = 3, lock_wait_timeout = 3";
+        innodb_lock_wait_timeout = 3, lock_wait_timeout = 3, wait_timeout = 150";
     let sql = format!(
         "{}, {UNDO_SETTINGS}, {settings}; SET SESSION TRANSACTION ISOLATION LEVEL READ COMMITTED",
         set_mode(false)

@@ -8,6 +8,7 @@ use tutti_sql::{
 };
 
 use super::{
+    evict::Evictor,
     undo::UndoTable,
     wire::{NO_SUCH_TABLE, affected, ask, number, raw, text},
 };
@@ -25,6 +26,7 @@ pub struct Server {
     /// It can vouch for a table's definition, in the way that `guard` describes.
     pub(super) vouches: bool,
     pub(super) undo: UndoTable,
+    pub(super) evictor: Evictor,
     /// Connections that see what is committed now, whatever the user's transaction sees.
     pub(super) observers: Option<MySqlPool>,
 }
@@ -65,6 +67,7 @@ pub(super) async fn open(conn: &mut MySqlConnection, create: bool) -> Fallible<O
         timeout_rolls_back: timeout_rolls_back == "1",
         vouches: !mariadb && matches!(release[..], [8 | 9, ..]),
         undo: UndoTable::new(&Flavor::MySql.quote(&database)),
+        evictor: Evictor::default(),
         observers: None,
         database,
     };

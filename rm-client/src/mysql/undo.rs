@@ -22,8 +22,8 @@ impl UndoTable {
         let table = format!("{database}.tutti_undo u FORCE INDEX (PRIMARY)");
         Self {
             store: sql(format!(
-                "INSERT INTO {database}.tutti_undo (branch, chunk, xid, format, bytes, created) \
-                 VALUES (?, ?, ?, {}, ?, UTC_TIMESTAMP())",
+                "INSERT INTO {database}.tutti_undo (branch, chunk, xid, format, bytes, created, holder, idle_limit) \
+                 VALUES (?, ?, ?, {}, ?, UTC_TIMESTAMP(), CONNECTION_ID(), ?)",
                 tutti_sql::rows::UNDO_FORMAT
             )),
             load: sql(format!(
@@ -42,7 +42,12 @@ pub(super) async fn store(session: &mut Session<'_, MySql>, undo: NewUndo<'_>) -
     for (number, chunk) in (0i32..).zip(undo.chunks) {
         let insert =
             sqlx::query(session.server.undo.store.clone()).bind(&undo.branch.as_bytes()[..]).bind(number);
-        insert.bind(undo.xid.as_bytes()).bind(chunk).execute(&mut *session.conn).await?;
+        insert
+            .bind(undo.xid.as_bytes())
+            .bind(chunk)
+            .bind(u32::try_from(undo.idle_limit.as_secs()).unwrap_or(u32::MAX))
+            .execute(&mut *session.conn)
+            .await?;
     }
     Ok(())
 }

@@ -5,6 +5,7 @@ use futures_util::TryStreamExt;
 use sqlx::{
     Arguments, AssertSqlSafe, Either, MySql, MySqlConnection, Row, SqlSafeStr, SqlStr,
     mysql::{MySqlArguments, MySqlDatabaseError, MySqlRow},
+    pool::PoolConnection,
 };
 use tutti_sql::{
     mysql::{Argument, Bound},
@@ -92,26 +93,37 @@ impl Server {
     /// As [`ask`], on a read-only connection that sees what is committed now. On MySQL even
     /// `information_schema` shows the user's own connection only what its snapshot holds.
     pub(super) async fn observe(&self, sql: &str) -> sqlx::Result<Vec<Vec<MySqlRow>>> {
-        self.read_at("READ COMMITTED", sql).await
+        read_at(&mut *self.observer().await?, COMMITTED, sql).await
     }
 
     /// As [`observe`](Self::observe), but it sees what anybody has written, committed or not. The user's own
     /// connection could look only by locking gaps, or by starting its snapshot earlier than the user meant to.
     pub(super) async fn peek(&self, sql: &str) -> sqlx::Result<Vec<Vec<MySqlRow>>> {
-        self.read_at("READ UNCOMMITTED", sql).await
+        read_at(&mut *self.observer().await?, UNCOMMITTED, sql).await
     }
 
-    async fn read_at(&self, isolation: &str, sql: &str) -> sqlx::Result<Vec<Vec<MySqlRow>>> {
-        // A waiting ALTER can put this in a queue behind the very transaction that it serves.
-        let sql = format!(
-            "SET SESSION TRANSACTION READ ONLY, ISOLATION LEVEL {isolation}; \
-             SET NAMES utf8mb4, sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00', sql_quote_show_create = 1, \
-             sql_select_limit = 18446744073709551615, lock_wait_timeout = 5; {sql}"
-        );
-        let mut conn = self.observers.as_ref().ok_or(sqlx::Error::PoolClosed)?.acquire().await?;
-        let mut results = ask(&mut conn, sql).await?;
-        Ok(results.split_off(2.min(results.len())))
+    pub(super) async fn observer(&self) -> sqlx::Result<PoolConnection<MySql>> {
+        self.observers.as_ref().ok_or(sqlx::Error::PoolClosed)?.acquire().await
     }
+}
+
+pub(super) const COMMITTED: &str = "READ COMMITTED";
+pub(super) const UNCOMMITTED: &str = "READ UNCOMMITTED";
+
+/// As [`ask`], on a connection from [`Server::observer`].
+pub(super) async fn read_at(
+    observer: &mut MySqlConnection,
+    isolation: &str,
+    sql: &str,
+) -> sqlx::Result<Vec<Vec<MySqlRow>>> {
+    // A waiting ALTER can put this in a queue behind the very transaction that it serves.
+    let sql = format!(
+        "SET SESSION TRANSACTION READ ONLY, ISOLATION LEVEL {isolation}; \
+         SET NAMES utf8mb4, sql_mode = 'ALLOW_INVALID_DATES', time_zone = '+00:00', sql_quote_show_create = 1, \
+         sql_select_limit = 18446744073709551615, lock_wait_timeout = 5; {sql}"
+    );
+    let mut results = ask(observer, sql).await?;
+    Ok(results.split_off(2.min(results.len())))
 }
 
 /// A string literal for [`Server::observe`].

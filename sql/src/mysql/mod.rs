@@ -54,6 +54,8 @@ pub const DDL: &[&str] = &[
   done BOOLEAN NOT NULL DEFAULT FALSE,
   bytes LONGBLOB NOT NULL,
   created DATETIME NOT NULL,
+  holder BIGINT UNSIGNED,
+  idle_limit INT UNSIGNED,
   PRIMARY KEY (branch, chunk)
 ) ENGINE = InnoDB",
     "CREATE TABLE IF NOT EXISTS tutti_resource (
