@@ -3,12 +3,13 @@
 mod attribute;
 mod calls;
 mod ledger;
-mod relay;
+mod pressure;
 mod service;
-mod session;
+pub mod session;
 mod transactions;
 
-use tutti_tm::{Rollback, TxError, Xid};
+use tutti_tests::relay;
+use tutti_tm::{Error, Rollback, TxError, Xid, v1::FaultCode};
 
 fn xid() -> Xid {
     tutti_tm::current().expect("a global scope").xid().clone()
@@ -27,4 +28,10 @@ fn rolled_back<T: std::fmt::Debug, E: std::fmt::Debug>(result: Result<T, TxError
 fn assert_says(text: impl ToString, part: &str) {
     let text = text.to_string();
     assert!(text.contains(part), "{text:?} does not say {part:?}");
+}
+
+#[track_caller]
+pub fn assert_limit(error: &Error, what: &str) {
+    let Error::Refused(fault) = error else { panic!("{error:?}") };
+    assert!(fault.code() == FaultCode::Limit && fault.message.contains(what), "{fault:?}");
 }

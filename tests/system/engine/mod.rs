@@ -1,18 +1,25 @@
 //! The AT engine, through what is the same on every database.
 
 mod check;
+mod headers;
 mod interruptions;
+mod limits;
 mod locks;
+mod logs;
 mod orm;
+mod outages;
 mod phase_two;
+mod races;
+mod restarts;
 mod scopes;
+mod silence;
 mod sqlx_code;
 mod transactions;
 
 use sqlx::Executor;
 use tutti_rm::{AtOptions, AtPool};
 use tutti_tests::{Driver, TestDb, TestTc, eventually};
-use tutti_tm::{Progress, Transaction};
+use tutti_tm::{Client, Progress, Transaction, v1};
 
 /// Accounts 1, 2 and 3 with 100 each, a coordinator, and a wrapped pool.
 struct Bank<DB: Driver> {
@@ -27,9 +34,12 @@ impl<DB: Driver> Bank<DB> {
     }
 
     async fn open_with(db: TestDb, options: AtOptions) -> Self {
+        Self::open_at(TestTc::start().await, db, options).await
+    }
+
+    async fn open_at(tc: TestTc, db: TestDb, options: AtOptions) -> Self {
         db.execute("CREATE TABLE accounts (id BIGINT NOT NULL PRIMARY KEY, balance BIGINT NOT NULL, note VARCHAR(40) UNIQUE)").await;
         db.execute("INSERT INTO accounts (id, balance) VALUES (1, 100), (2, 100), (3, 100)").await;
-        let tc = TestTc::start().await;
         let pool = options.wrap(&tc.client, db.pool::<DB>().await).await.unwrap();
         Self { db, tc, pool }
     }
@@ -62,6 +72,15 @@ async fn run<'c, DB: Driver>(executor: impl Executor<'c, Database = DB>, sql: &s
 
 fn add(id: i64, amount: i64) -> String {
     format!("UPDATE accounts SET balance = balance + {amount} WHERE id = {id}")
+}
+
+/// Adds a branch that has committed locally, and changed nothing.
+async fn empty_branch(tc: &Client, global: &Transaction, resource: &str) {
+    let (xid, branch_id) = (global.xid().to_string(), Vec::from(uuid::Uuid::new_v4()));
+    let report = v1::ReportRequest { xid: xid.clone(), branch_id: branch_id.clone(), committed: true };
+    let request = v1::RegisterRequest { xid, branch_id, resource: resource.into(), ..Default::default() };
+    tc.register(request).await.unwrap();
+    tc.report(report);
 }
 
 async fn undo(global: Transaction) {

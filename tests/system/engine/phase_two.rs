@@ -112,23 +112,3 @@ async fn another_instance_finishes_the_rollback<DB: Driver>(db: TestDb) {
     undo(global).await;
     assert_eq!(Bank { db, tc, pool }.balances().await, ["100"; 3]);
 }
-
-/// MySQL's undo spells values in its statements, and sqlx logs statements. The log is this thread's.
-#[tokio::test]
-#[ignore = "needs MySQL: run tests/run"]
-async fn an_undo_logs_no_row_value() {
-    use tracing_subscriber::{filter::LevelFilter, util::SubscriberInitExt};
-
-    let bank = Bank::<sqlx::MySql>::open(TestDb::new(tutti_tests::Kind::MySql).await).await;
-    bank.db.execute("INSERT INTO accounts (id, balance) VALUES (918273645, 546372819)").await;
-    let global = bank.holding("DELETE FROM accounts").await;
-    let file = tempfile::NamedTempFile::new().unwrap();
-    let logger =
-        tracing_subscriber::fmt().with_max_level(LevelFilter::DEBUG).with_writer(file.reopen().unwrap());
-    let _logging = logger.finish().set_default();
-    undo(global).await;
-    run(&bank.pool, "SELECT 'the user'").await.unwrap();
-    let log = std::fs::read_to_string(file.path()).unwrap();
-    assert!(log.contains("the user"), "{log}");
-    assert!(!log.contains("918273645") && !log.contains("546372819"), "{log}");
-}

@@ -2,7 +2,10 @@
 
 use std::{
     collections::HashSet,
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
 };
 
 use tutti_tm::{
@@ -22,11 +25,13 @@ pub struct Ledger {
 struct Book {
     rows: Mutex<HashSet<Vec<u8>>>,
     undo: Mutex<Verdict>,
+    undo_orders: AtomicUsize,
 }
 
 impl Ledger {
     pub fn new(tc: &Client) -> Self {
-        let book = Arc::new(Book { rows: Mutex::default(), undo: Verdict::Done.into() });
+        let book =
+            Arc::new(Book { rows: Mutex::default(), undo: Verdict::Done.into(), undo_orders: 0.into() });
         let name = Uuid::new_v4().to_string();
         Self { _serving: tc.serve(&name, book.clone()).into(), book, name }
     }
@@ -62,6 +67,10 @@ impl Ledger {
         self.book.rows.lock().unwrap().len()
     }
 
+    pub fn undo_orders(&self) -> usize {
+        self.book.undo_orders.load(SeqCst)
+    }
+
     pub fn answer_undo_with(&self, verdict: Verdict) {
         *self.book.undo.lock().unwrap() = verdict;
     }
@@ -71,6 +80,7 @@ impl Resource for Book {
     fn carry_out(&self, orders: Vec<v1::Order>, results: Results) {
         for order in orders {
             let undo = order.action() == Action::Rollback;
+            self.undo_orders.fetch_add(undo.into(), SeqCst);
             let verdict = if undo { *self.undo.lock().unwrap() } else { Verdict::Done };
             if undo && verdict == Verdict::Done {
                 self.rows.lock().unwrap().remove(&order.branch_id);

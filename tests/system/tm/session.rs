@@ -19,7 +19,7 @@ use super::{
 };
 
 #[derive(Clone, Default)]
-struct Directory(Arc<Mutex<Vec<String>>>);
+pub struct Directory(Arc<Mutex<Vec<String>>>);
 
 impl Resolver for Directory {
     fn resolve(&self) -> BoxFuture<'_, Result<Vec<String>, BoxError>> {
@@ -28,13 +28,19 @@ impl Resolver for Directory {
 }
 
 impl Directory {
-    async fn start_server(&self, folder: &TempDir) -> Server {
-        let mut config = Config::new(folder.path());
-        config.listen = ([127, 0, 0, 1], 0).into();
-        let server = Server::start(config).await.unwrap();
-        *self.0.lock().unwrap() = vec![server.url()];
+    pub async fn start_server(&self, folder: &TempDir) -> Server {
+        let server = Server::start(config(folder)).await.unwrap();
+        self.point_to(&server);
         server
     }
+
+    pub fn point_to(&self, server: &Server) {
+        *self.0.lock().unwrap() = vec![server.url()];
+    }
+}
+
+pub fn config(folder: &TempDir) -> Config {
+    Config { listen: ([127, 0, 0, 1], 0).into(), ..Config::new(folder.path()) }
 }
 
 async fn behind_a_relay() -> (TestTc, Relay) {
