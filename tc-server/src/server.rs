@@ -63,7 +63,9 @@ impl Config {
     fn advertised(&self, bound: SocketAddr) -> Result<String, Error> {
         let name = match &self.advertise {
             Some(name) => name.clone(),
-            None if bound.ip().is_unspecified() => rustix::system::uname().nodename().to_string_lossy().into(),
+            None if bound.ip().is_unspecified() => {
+                rustix::system::uname().nodename().to_string_lossy().into()
+            }
             None => return Ok(bound.to_string()),
         };
         let has_port = name.contains(':') && !name.ends_with(']');
@@ -249,7 +251,9 @@ mod tests {
     #[test]
     fn xids_begin_with_an_address_that_others_can_use() {
         let advertised = |bound: &str, name: Option<&str>| {
-            Config { advertise: name.map(Into::into), ..Config::new("") }.advertised(bound.parse().unwrap()).ok()
+            Config { advertise: name.map(Into::into), ..Config::new("") }
+                .advertised(bound.parse().unwrap())
+                .ok()
         };
         let machine = format!("{}:7", rustix::system::uname().nodename().to_str().unwrap());
         for (bound, name, expected) in [

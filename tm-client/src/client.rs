@@ -278,7 +278,12 @@ impl ClientBuilder {
         }
         let program = || Some(std::env::current_exe().ok()?.file_stem()?.to_string_lossy().into_owned());
         let application = self.application.or_else(program).unwrap_or_default();
-        Ok(Settings { resolver: self.resolver?, application, credentials: self.credentials, patience: self.patience })
+        Ok(Settings {
+            resolver: self.resolver?,
+            application,
+            credentials: self.credentials,
+            patience: self.patience,
+        })
     }
 }
 

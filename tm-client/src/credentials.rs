@@ -42,7 +42,9 @@ impl Credentials {
             return Ok((self.with_tls(endpoint)?, header));
         }
         if self.ca.is_some() || self.identity.is_some() {
-            return Err(Error::Usage("certificates are set, but the coordinator's URL is not https://".into()));
+            return Err(Error::Usage(
+                "certificates are set, but the coordinator's URL is not https://".into(),
+            ));
         }
         if header.is_some() && !self.allow_cleartext_token && !is_loopback(&endpoint) {
             return Err(Error::Usage(
@@ -98,7 +100,8 @@ fn host(endpoint: &Endpoint) -> &str {
 
 fn is_loopback(endpoint: &Endpoint) -> bool {
     let host = host(endpoint);
-    host.eq_ignore_ascii_case("localhost") || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
+    host.eq_ignore_ascii_case("localhost")
+        || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
 }
 
 #[cfg(test)]

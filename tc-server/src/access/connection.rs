@@ -88,7 +88,8 @@ impl Connection {
         end: impl Future,
     ) {
         let (first_caller, known) = oneshot::channel();
-        let standing = Mutex::new(Standing { seat, holder, first_caller: Some(first_caller), stranger_calls: 0 });
+        let standing =
+            Mutex::new(Standing { seat, holder, first_caller: Some(first_caller), stranger_calls: 0 });
         let service = service_fn(|mut call| match self.screen(&mut standing.lock(), &mut call) {
             Ok(()) => Either::Left(self.routes.clone().oneshot(call)),
             Err(status) => Either::Right(ready(Ok(status.into_http()))),

@@ -30,7 +30,11 @@ impl Listener {
         let open_files = getrlimit(Resource::Nofile).current.and_then(|limit| limit.try_into().ok());
         let seats = Seats::new(max_connections, open_files.unwrap_or(usize::MAX));
         if seats.limit < max_connections {
-            tracing::warn!(open_files, "the open-file limit leaves room for only {} connections", seats.limit);
+            tracing::warn!(
+                open_files,
+                "the open-file limit leaves room for only {} connections",
+                seats.limit
+            );
         }
         Ok(Self { socket: socket.listen(BACKLOG)?, gate: Arc::new(gate), seats })
     }

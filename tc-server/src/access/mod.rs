@@ -24,13 +24,14 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tutti_proto::v1::{Fault, FaultCode, request::Body};
+use uuid::Uuid;
 
 pub(crate) use self::{
     listener::Listener,
     principal::{Principal, Role},
 };
 use self::{tls::Tls, tokens::Tokens};
-use crate::Error;
+use crate::{Error, core::Core};
 
 /// How often the files are read. A change counts once two readings agree, so none is seen half made.
 const REREAD: Duration = Duration::from_millis(500);
@@ -68,21 +69,32 @@ impl Access {
     }
 
     fn read(&self) -> Sources {
-        let read = |path: &Option<PathBuf>| path.clone().map(|path| Source { text: text::read(&path), path });
-        Sources { tokens: read(&self.tokens), tls: [&self.tls_cert, &self.tls_key, &self.tls_client_ca].map(read) }
+        let read = |(setting, path): (_, &Option<PathBuf>)| {
+            path.clone().map(|path| Source { setting, text: text::read(&path), path })
+        };
+        let tls = [
+            ("tls_cert", &self.tls_cert),
+            ("tls_key", &self.tls_key),
+            ("tls_client_ca", &self.tls_client_ca),
+        ];
+        Sources { tokens: read(("tokens", &self.tokens)), tls: tls.map(read) }
     }
 }
 
 /// One reading of a file.
 #[derive(Clone, PartialEq)]
 struct Source {
+    setting: &'static str,
     path: PathBuf,
     text: Result<String, String>,
 }
 
 impl Source {
     fn text(&self) -> Result<&str, Error> {
-        self.text.as_deref().map_err(|problem| self.refuse(problem))
+        self.text.as_deref().map_err(|problem| match text::may_be_a_secret(&self.path) {
+            true => Error::Setting(format!("the file that {} names: {problem}", self.setting)),
+            false => self.refuse(problem),
+        })
     }
 
     fn refuse(&self, problem: impl fmt::Display) -> Error {
@@ -123,12 +135,17 @@ impl Caller {
     }
 
     /// Every request passes here, on a session or alone, before the core sees it.
-    pub fn admit(&self, request: &mut Body) -> Result<(), Fault> {
+    pub fn admit(&self, core: &Core, request: &mut Body) -> Result<(), Fault> {
         let Principal { name, role, .. } = &self.principal;
-        self.principal.permit(request).inspect_err(|fault| {
+        self.principal.permit(core, request).inspect_err(|fault| {
             static LOG: Throttle = Throttle::new();
             LOG.warn(format_args!("refused a request: {fault}"));
         })?;
+        if let Body::Hello(hello) = request
+            && let Ok(claimed) = Uuid::from_slice(&hello.client_id)
+        {
+            hello.client_id = self.principal.client_id(claimed);
+        }
         if let (Role::Operator, Body::Doom(doom)) = (role, request) {
             doom.reason = format!("stopped by the operator {name}: {}", doom.reason);
             if let Ok(xid) = doom.xid.parse::<tutti_proto::Xid>() {
@@ -139,11 +156,11 @@ impl Caller {
     }
 
     /// As [`Self::admit`], for a call whose body may have come long after its token was checked.
-    pub fn admit_call(&self, request: &mut Body) -> Result<(), Fault> {
+    pub fn admit_call(&self, core: &Core, request: &mut Body) -> Result<(), Fault> {
         if self.revoked.is_cancelled() {
             return Err(Fault::new(FaultCode::Denied, Self::REVOKED));
         }
-        self.admit(request)
+        self.admit(core, request)
     }
 }
 
@@ -161,15 +178,21 @@ impl Gate {
     pub fn open(access: &Access) -> Result<Self, Error> {
         let sources = access.read();
         let (tokens, tls) = (sources.tokens()?, sources.tls()?);
-        if let Some((file, _)) = sources.tokens.iter().zip(&tokens).find(|(_, all)| all.principals().len() == 0) {
-            return Err(file.refuse("it holds no token; add one with `tutti token new`"));
+        if let Some((file, _)) =
+            sources.tokens.iter().zip(&tokens).find(|(_, all)| all.principals().len() == 0)
+        {
+            return Err(file.refuse(tokens::NONE));
         }
         Ok(Self {
             access: access.clone(),
             tried: Mutex::new(sources),
             tokens: tokens.map(RwLock::new),
             tls: watch::Sender::new(tls),
-            anybody: Caller::new(Principal { name: "anybody".into(), role: Role::Unchecked, resources: None }),
+            anybody: Caller::new(Principal {
+                name: "anybody".into(),
+                role: Role::Unchecked,
+                resources: None,
+            }),
         })
     }
 
@@ -185,7 +208,9 @@ impl Gate {
         let Some(tokens) = &self.tokens else { return Ok(holder.unwrap_or(&self.anybody).clone()) };
         let header = authorization.ok_or("a token is needed, and none was given")?;
         match header.to_str().ok().and_then(|text| text.split_once(' ')) {
-            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => tokens.read().find(token.trim()),
+            Some((scheme, token)) if scheme.eq_ignore_ascii_case("bearer") => {
+                tokens.read().find(token.trim())
+            }
             _ => Err("the authorization header is not \"Bearer\" and a token"),
         }
     }
@@ -213,7 +238,10 @@ impl Gate {
         {
             let count = read.principals().len();
             tokens.write().replace(read);
-            tracing::info!(count, "read the tokens again");
+            match count {
+                0 => tracing::warn!("the token file is now empty, so every caller is refused"),
+                _ => tracing::info!(count, "read the tokens again"),
+            }
         }
         if old.tls != new.tls
             && let Ok(tls) = new.tls().map_err(keep)

@@ -2,7 +2,11 @@
 
 use std::{fmt, str::FromStr};
 
+use sha2::{Digest, Sha256};
 use tutti_proto::v1::{Fault, FaultCode, request::Body};
+use uuid::Uuid;
+
+use crate::core::Core;
 
 /// What kind of work a caller is trusted with.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -33,7 +37,7 @@ impl Principal {
     }
 
     /// Refuses a request that is outside this caller's role or resources.
-    pub fn permit(&self, request: &Body) -> Result<(), Fault> {
+    pub fn permit(&self, core: &Core, request: &Body) -> Result<(), Fault> {
         let deny = |why: &str| Err(Fault::new(FaultCode::Denied, format!("the token {:?} {why}", self.name)));
         let operator = self.role == Role::Operator;
         // No catch-all, so that a new kind of request has to be placed.
@@ -50,14 +54,22 @@ impl Principal {
             Body::Check(request) => Some(&request.resource),
             Body::Blocked(request) => Some(&request.resource),
         };
-        match resource {
+        let behind = self.resources.as_ref().and_then(|_| core.resource_behind(request));
+        match resource.map(String::as_str).into_iter().chain(behind).find(|resource| !self.covers(resource)) {
             _ if operator => deny("is an operator's, and taking part in transactions needs a client's"),
-            Some(resource) if !self.covers(resource) => {
+            Some(resource) => {
                 let shown = &resource[..resource.floor_char_boundary(200)];
-                deny(&format!("may not use the resource {shown:?}: add its database to the token's resources"))
+                deny(&format!(
+                    "may not use the resource {shown:?}: add its database to the token's resources"
+                ))
             }
-            _ => Ok(()),
+            None => Ok(()),
         }
+    }
+
+    /// The id that the core knows a client by. Another principal that claims the same one gets another.
+    pub fn client_id(&self, claimed: Uuid) -> Vec<u8> {
+        Sha256::new().chain_update(claimed).chain_update(&self.name).finalize()[..size_of::<Uuid>()].to_vec()
     }
 }
 

@@ -25,6 +25,7 @@ pub(super) struct Tls {
 impl Tls {
     /// The PEM reader's own errors are left out, since they can quote a key.
     pub fn new(cert: &Source, key: &Source, client_ca: Option<&Source>) -> Result<Self, Error> {
+        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly everywhere")]
         let provider = Arc::new(ring::default_provider());
         let verifier = match client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
@@ -47,9 +48,8 @@ impl Tls {
             .with_single_cert(certificates(cert)?, secret)
             .map_err(|error| match error {
                 rustls::Error::InvalidCertificate(_) => cert.refuse(error),
-                rustls::Error::InconsistentKeys(_) => {
-                    key.refuse(format!("it is not the key of the first certificate in {}", cert.path.display()))
-                }
+                rustls::Error::InconsistentKeys(_) => key
+                    .refuse(format!("it is not the key of the first certificate in {}", cert.path.display())),
                 _ => key.refuse(error),
             })?;
         config.alpn_protocols = vec![b"h2".into()];
@@ -66,13 +66,16 @@ impl Tls {
 
 fn certificates(source: &Source) -> Result<Vec<CertificateDer<'static>>, Error> {
     let all: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(source.text()?.as_bytes()).collect();
-    all.ok().filter(|all| !all.is_empty()).ok_or_else(|| source.refuse("it holds no whole certificate in PEM form"))
+    all.ok()
+        .filter(|all| !all.is_empty())
+        .ok_or_else(|| source.refuse("it holds no whole certificate in PEM form"))
 }
 
 /// The holder of a verified certificate, named by its first DNS name or URI, or else by its fingerprint.
 pub(super) fn holder(certificate: &CertificateDer) -> Principal {
     let parsed = webpki::EndEntityCert::try_from(certificate).ok();
     let name = parsed.as_ref().and_then(|cert| cert.valid_dns_names().chain(cert.valid_uri_names()).next());
-    let name = name.map_or_else(|| hex::encode(Sha256::digest(certificate)), |name| name.escape_debug().collect());
+    let name =
+        name.map_or_else(|| hex::encode(Sha256::digest(certificate)), |name| name.escape_debug().collect());
     Principal { name, role: Role::Client, resources: None }
 }

@@ -17,6 +17,9 @@ const RANDOM_BYTES: usize = 32;
 const WEAK: &str = "the token is weak: it needs 32 to 512 random ASCII characters with no spaces; make one \
                     with `tutti token new`";
 
+/// What is wrong with an empty file.
+pub(crate) const NONE: &str = "it holds no token; add one with `tutti token new`";
+
 /// Only a token's digest is kept. A token is too random for a slow hash to add anything.
 type Hash = [u8; 32];
 
@@ -77,7 +80,9 @@ pub(crate) fn generate(principal: &Principal) -> (String, String) {
 
 /// Whether `text` holds what [`generate`] makes.
 pub(crate) fn is_in(text: &str) -> bool {
-    text.split(PREFIX).skip(1).any(|rest| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= RANDOM_BYTES)
+    text.split(PREFIX)
+        .skip(1)
+        .any(|rest| rest.bytes().take_while(u8::is_ascii_hexdigit).count() >= RANDOM_BYTES)
 }
 
 fn digest(token: &str) -> Result<Hash, &'static str> {
@@ -166,7 +171,10 @@ mod tests {
             ("[a]\ntoken = '$'\nTOKEN = '$'", "set twice"),
             ("[a]\nresources = []", "line 2: resources lists"),
             ("[a]\nresources = ['*']", "line 2: resources lists"),
-            ("a = { role = 'client', token = '$' }\nb = { role = 'client', token = '$' }", "line 2: it has the same"),
+            (
+                "a = { role = 'client', token = '$' }\nb = { role = 'client', token = '$' }",
+                "line 2: it has the same",
+            ),
         ] {
             let error = Tokens::parse(&file.replace('$', TOKEN)).err().unwrap();
             assert!(error.contains(cause) && !error.contains(&TOKEN[..8]), "{file}: {error}");

@@ -28,21 +28,26 @@ pub fn main() -> ExitCode {
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
     let matches = match command().try_get_matches_from(args) {
         Ok(matches) => matches,
+        Err(error) if settings::is_secret(&error.to_string()) => {
+            let _ = writeln!(io::stderr(), "tutti: an argument {}", settings::IS_A_SECRET);
+            return ExitCode::from(2);
+        }
         Err(error) => {
             let _ = error.print();
             return ExitCode::from(error.exit_code() as u8);
         }
     };
-    let print = |text: String| io::stdout().write_all(text.as_bytes()).map_err(|error| (error.to_string(), 1));
+    let print =
+        |text: String| io::stdout().write_all(text.as_bytes()).map_err(|error| (error.to_string(), 1));
     let wrong = |message| (message, 2);
     let result = match matches.subcommand().expect("clap requires a subcommand") {
         ("token", matches) => token::run(matches).map_err(wrong).and_then(print),
-        (_, matches) => Settings::read(matches).map_err(wrong).and_then(|settings| {
-            match matches.get_flag("check") {
+        (_, matches) => {
+            Settings::read(matches).map_err(wrong).and_then(|settings| match matches.get_flag("check") {
                 true => print(settings.to_string()),
                 false => serve(settings).map_err(|error| (error.to_string(), 1)),
-            }
-        }),
+            })
+        }
     };
     result.map_or_else(
         |(message, code)| {

@@ -11,7 +11,14 @@ use clap::{Arg, ArgMatches, parser::ValueSource, value_parser};
 use toml::{Value, de::DeValue};
 use tracing::level_filters::LevelFilter;
 
-use crate::{Config, access::{text, tokens}, core::limits::MAX_TIMEOUT_MS};
+use crate::{
+    Config,
+    access::{text, tokens},
+    core::limits::MAX_TIMEOUT_MS,
+};
+
+/// Said in place of a value for which [`is_secret`] holds.
+pub(super) const IS_A_SECRET: &str = "holds a secret, which is not shown; settings name files that hold them";
 
 #[derive(Debug, PartialEq)]
 pub(super) struct Settings {
@@ -43,7 +50,10 @@ const SETTINGS: &[Setting] = &[
         variable: "TUTTI_ADVERTISE",
         value_name: "HOST",
         help: "The host or host:port that XIDs begin with, if not the listening address",
-        set: |s, text| { s.config.advertise = Some(text.trim().into()); Ok(()) },
+        set: |s, text| {
+            s.config.advertise = Some(text.trim().into());
+            Ok(())
+        },
         get: |s| s.config.advertise.clone().map(Value::from),
     },
     Setting {
@@ -132,7 +142,7 @@ const SETTINGS: &[Setting] = &[
         flag: "max-lock-bytes",
         variable: "TUTTI_MAX_LOCK_BYTES",
         value_name: "SIZE",
-        help: "The most memory that the keys of global locks may take",
+        help: "The most memory that branches and their locks may take",
         set: |s, text| size(text).map(|size| s.config.limits.max_lock_bytes = size),
         get: |s| Some((s.config.limits.max_lock_bytes as i64).into()),
     },
@@ -176,13 +186,15 @@ impl Setting {
     }
 
     fn apply(&self, settings: &mut Settings, text: &str, source: &str) -> Result<(), String> {
-        let shown = if is_secret(text) { "the value".into() } else { format!("{text:?}") };
-        (self.set)(settings, text).map_err(|expected| format!("{source}: {shown} is not {expected}"))
+        if is_secret(text) {
+            return Err(format!("{source} {IS_A_SECRET}"));
+        }
+        (self.set)(settings, text).map_err(|expected| format!("{source}: {text:?} is not {expected}"))
     }
 }
 
 pub(super) fn args() -> impl Iterator<Item = Arg> {
-    let file = Arg::new("config").long("config").env("TUTTI_CONFIG").value_name("FILE");
+    let file = Arg::new("config").long("config").env("TUTTI_CONFIG").hide_env_values(true).value_name("FILE");
     let file = file.value_parser(value_parser!(PathBuf)).help("A TOML file of settings");
     let defaults = Settings::default();
     std::iter::once(file).chain(SETTINGS.iter().map(move |setting| {
@@ -209,6 +221,9 @@ impl Settings {
     pub fn read(matches: &ArgMatches) -> Result<Self, String> {
         let mut settings = Self::default();
         if let Some(path) = matches.get_one::<PathBuf>("config") {
+            if is_secret(&path.to_string_lossy()) {
+                return Err(format!("--config {IS_A_SECRET}"));
+            }
             settings.read_file(path).map_err(|problem| format!("{}: {problem}", path.display()))?;
         }
         for setting in SETTINGS {
@@ -225,10 +240,17 @@ impl Settings {
 
     fn read_file(&mut self, path: &Path) -> Result<(), String> {
         let file = text::read(path)?;
+        // What a failed template or copy leaves. The defaults would start on another store.
+        if file.trim().is_empty() {
+            return Err("it is empty; to take the defaults, name no file".into());
+        }
         let mut seen = Vec::new();
         for (key, value) in &text::parse_toml(&file)? {
             let wrong = |problem: String| text::at(&file, key.span(), &problem);
             let (key, value) = (key.get_ref(), value.get_ref());
+            if is_secret(key) {
+                return Err(wrong(format!("a key {IS_A_SECRET}")));
+            }
             let flag = key.to_lowercase().replace('_', "-");
             let Some(setting) = SETTINGS.iter().find(|setting| setting.flag == flag) else {
                 let keys: Vec<_> = SETTINGS.iter().map(Setting::key).collect();
@@ -241,7 +263,12 @@ impl Settings {
                 DeValue::String(text) => text.to_string(),
                 DeValue::Integer(number) => number.to_string(),
                 DeValue::Boolean(truth) if setting.value_name == "BOOL" => truth.to_string(),
-                _ => return Err(wrong(format!("{key}: expected a string or an integer, found {}", value.type_str()))),
+                _ => {
+                    return Err(wrong(format!(
+                        "{key}: expected a string or an integer, found {}",
+                        value.type_str()
+                    )));
+                }
             };
             setting.apply(self, &text, key).map_err(wrong)?;
             // The same file must mean the same store and credentials, wherever the command is run from.
@@ -280,14 +307,11 @@ fn spell_path(path: &Path) -> Value {
 }
 
 /// Whether a value is a token, a key or a URL's password, put where something else belongs.
-fn is_secret(text: &str) -> bool {
+pub(super) fn is_secret(text: &str) -> bool {
     tokens::is_in(text) || text.contains("-----BEGIN") || (text.contains("://") && text.contains('@'))
 }
 
 pub(super) fn path(text: &str) -> Result<PathBuf, String> {
-    if is_secret(text) {
-        return Err("a path, but a secret: put it in a file, and name the file".into());
-    }
     if text.trim().is_empty() || text.starts_with('~') {
         return Err("a path (which is not empty, and has no ~ for the home folder)".into());
     }
@@ -323,7 +347,8 @@ fn count(text: &str) -> Result<usize, String> {
 
 fn level(text: &str) -> Result<LevelFilter, String> {
     let word = Some(text.trim()).filter(|word| word.starts_with(char::is_alphabetic));
-    word.and_then(|word| word.parse().ok()).ok_or_else(|| "one of off, error, warn, info, debug and trace".into())
+    word.and_then(|word| word.parse().ok())
+        .ok_or_else(|| "one of off, error, warn, info, debug and trace".into())
 }
 
 #[cfg(test)]
@@ -357,11 +382,13 @@ mod tests {
             ("log = 'info'\nLOG = 'off'", &[], "log is set twice"),
             ("data_dir = true", &[], "found boolean"),
             ("\nlog = info", &[], "line 2"),
-            ("", &["--max-locks", "0"], "--max-locks: \"0\" is not a whole number"),
+            ("\nlog =\u{a0}'info'", &[], "has a no-break space"),
+            ("log = “info”", &[], "or curly quotes"),
+            ("#", &["--max-locks", "0"], "--max-locks: \"0\" is not a whole number"),
             ("max_lock_bytes = '2GB'", &[], "is not a whole number of bytes"),
             ("allow_cleartext_tokens = 'no'", &[], "is not true or false"),
             ("tls_cert = 'c.pem'", &[], "TLS needs both"),
-            ("", &["--listen", "0.0.0.0:7091"], "refusing to listen on 0.0.0.0:7091"),
+            ("#", &["--listen", "0.0.0.0:7091"], "refusing to listen on 0.0.0.0:7091"),
         ] {
             let error = read(file, flags).unwrap_err();
             assert!(error.contains(cause), "{error}");

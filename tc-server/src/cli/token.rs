@@ -31,13 +31,18 @@ pub(super) fn command() -> Command {
         .after_help("To revoke a token, delete its entry from the file.")
         .subcommand_required(true)
         .subcommand(new)
-        .subcommand(Command::new("list").about("Check the file, and print its names, roles and resources").arg(file))
+        .subcommand(
+            Command::new("list").about("Check the file, and print its names, roles and resources").arg(file),
+        )
 }
 
 /// Returns what to print.
 pub(super) fn run(matches: &ArgMatches) -> Result<String, String> {
     let (action, matches) = matches.subcommand().expect("clap requires a subcommand");
     let required = |id| matches.get_one::<String>(id).expect("clap requires it");
+    if settings::is_secret(required("tokens")) {
+        return Err(format!("--tokens {}", settings::IS_A_SECRET));
+    }
     let path: PathBuf =
         settings::path(required("tokens")).map_err(|expected| format!("--tokens is not {expected}"))?;
     let result = match action {
@@ -59,7 +64,8 @@ fn list(path: &Path) -> Result<String, String> {
         let resources = resources.as_ref().map_or("all resources".into(), |all| format!("{all:?}"));
         format!("{name:<24} {role:<8} {resources}\n")
     };
-    Ok(Tokens::parse(&text::read(path)?)?.principals().map(line).collect())
+    let lines: String = Tokens::parse(&text::read(path)?)?.principals().map(line).collect();
+    if lines.is_empty() { Err(tokens::NONE.into()) } else { Ok(lines) }
 }
 
 fn add(path: &Path, principal: &Principal) -> Result<String, String> {

@@ -41,6 +41,7 @@ pub enum Change {
 
 /// What `Begin` fixed.
 #[derive(Clone, PartialEq, Message)]
+#[prost(skip_debug)]
 pub struct Opened {
     /// As it was handed out; the coordinator's address may have changed since.
     #[prost(string, tag = "1")]
@@ -57,6 +58,13 @@ pub struct Opened {
     /// How long it may stay undecided.
     #[prost(uint64, tag = "5")]
     pub timeout_ms: u64,
+}
+
+/// Leaves out the secret.
+impl std::fmt::Debug for Opened {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Opened").field("xid", &self.xid).field("name", &self.name).finish_non_exhaustive()
+    }
 }
 
 /// A branch and its locks.

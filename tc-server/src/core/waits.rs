@@ -2,7 +2,7 @@
 
 use tutti_proto::v1::{
     BlockedRequest, CheckRequest, Fault, FaultCode, LockSet, Mode, RegisterRequest, ReserveRequest,
-    reply::Body,
+    reply::Body, request,
 };
 use uuid::Uuid;
 
@@ -101,6 +101,21 @@ impl Core {
             self.give_up(ticket, "was cancelled");
         }
         Ok(())
+    }
+
+    /// The resource of the branch, wait or reservation that a request names only by its id.
+    pub fn resource_behind(&self, request: &request::Body) -> Option<&str> {
+        let (xid, id) = match request {
+            request::Body::Report(report) => (Some(&report.xid), &report.branch_id),
+            request::Body::Cancel(cancel) => (None, &cancel.id),
+            request::Body::Register(register) => (None, &register.reservation),
+            request::Body::Check(check) => (None, &check.reservation),
+            _ => return None,
+        };
+        let id = Uuid::from_slice(id).ok()?;
+        let tx = xid.and_then(|xid| self.transactions.get(&tx_id(xid).ok()?));
+        let branch = tx.and_then(|tx| Some(&*tx.branches[tx.number_of(id)? as usize].resource));
+        branch.or_else(|| Some(&self.waits[self.tickets.get(&id)?].request.resource))
     }
 
     pub(super) fn blocked(&mut self, request: BlockedRequest) -> Result<(), Fault> {

@@ -41,22 +41,16 @@ pub(crate) async fn serve(node: Arc<Node>, listener: Listener) -> Result<(), Err
             reporter.clear_service_status(service).await;
         }
     };
-    let routes = Routes::new(CoordinatorServer::new(Service(node)).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(health.max_decoding_message_size(MAX_HEALTH_BYTES))
-        .add_service(reflection().build_v1().map_err(|error| failed(&error))?)
-        .add_service(reflection().build_v1alpha().map_err(|error| failed(&error))?);
+    let routes =
+        Routes::new(CoordinatorServer::new(Service(node)).max_decoding_message_size(MAX_MESSAGE_BYTES))
+            .add_service(health.max_decoding_message_size(MAX_HEALTH_BYTES))
+            .add_service(reflection().build_v1().map_err(|error| failed(&error))?)
+            .add_service(reflection().build_v1alpha().map_err(|error| failed(&error))?);
     tokio::join!(report_halt, listener.serve(routes.prepare(), &halted));
     Ok(())
 }
 
 struct Service(Arc<Node>);
-
-impl Service {
-    async fn call(&self, extensions: Extensions, mut request: request::Body) -> Result<v1::Reply, Status> {
-        caller_of(&extensions)?.admit_call(&mut request).map_err(status_of)?;
-        self.0.call(request).await
-    }
-}
 
 fn caller_of(extensions: &Extensions) -> Result<&Arc<Caller>, Status> {
     extensions.get().ok_or_else(|| Status::unauthenticated("the call's credentials were not checked"))
@@ -93,7 +87,7 @@ macro_rules! coordinator {
 
             $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {
                 let (_, extensions, request) = request.into_parts();
-                match self.call(extensions, request::Body::$kind(request)).await?.body {
+                match self.0.call(caller_of(&extensions)?, request::Body::$kind(request)).await?.body {
                     Some(reply::Body::$reply(reply)) => Ok(Response::new(reply)),
                     Some(reply::Body::Fault(fault)) => Err(status_of(fault)),
                     _ => Err(Status::internal("the coordinator gave the wrong kind of reply")),

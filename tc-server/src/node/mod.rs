@@ -17,11 +17,14 @@ use foldhash::HashMap;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use tutti_proto::v1::{Reply, Request, request};
+use tutti_proto::v1::{Reply, Request, reply, request};
 
 pub(crate) use self::grpc::serve;
 use self::mailbox::Mailbox;
-use crate::core::{Core, Event, Lookup, Output, SessionId, Stats, Time};
+use crate::{
+    access::Caller,
+    core::{Core, Event, Lookup, Output, SessionId, Stats, Time},
+};
 
 /// The longest that the timer task and the writer sleep, so that their chores get done.
 const CHORES: Duration = Duration::from_secs(1);
@@ -139,11 +142,14 @@ impl Node {
         }
     }
 
-    async fn call(&self, body: request::Body) -> Result<Reply, Status> {
+    async fn call(&self, caller: &Caller, mut body: request::Body) -> Result<Reply, Status> {
         let (sender, reply) = oneshot::channel();
         {
             let mut state = self.lock().ok_or_else(unavailable)?;
             let id = state.next_id();
+            if let Err(fault) = caller.admit_call(&state.core, &mut body) {
+                return Ok(Reply { id, body: Some(reply::Body::Fault(fault)) });
+            }
             state.calls.insert(id, sender);
             self.run(state, [Event::Request(SessionId::UNARY, Request { id, body: Some(body) })]);
         }
@@ -158,8 +164,9 @@ impl Node {
     }
 
     /// What a session that was cut off still sends must not bring it back.
-    fn handle_from(&self, id: SessionId, events: impl IntoIterator<Item = Event>) {
+    fn handle_from<E: Iterator<Item = Event>>(&self, id: SessionId, admitted: impl FnOnce(&Core) -> E) {
         if let Some(state) = self.lock().filter(|state| state.mailboxes.contains_key(&id)) {
+            let events = admitted(&state.core);
             self.run(state, events);
         }
     }

@@ -14,7 +14,7 @@ use tutti_proto::v1::{ClientFrame, Reply, Request, ServerFrame, reply};
 use super::{Node, mailbox::Mailbox};
 use crate::{
     access::Caller,
-    core::{Event, SessionId},
+    core::{Core, Event, SessionId},
 };
 
 /// The response stream also reads the requests. That saves a task and its wake-ups, and a client that
@@ -31,7 +31,11 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub fn open(node: Arc<Node>, caller: Arc<Caller>, inbound: Streaming<ClientFrame>) -> Result<Self, Status> {
+    pub fn open(
+        node: Arc<Node>,
+        caller: Arc<Caller>,
+        inbound: Streaming<ClientFrame>,
+    ) -> Result<Self, Status> {
         let (id, mailbox) = node.open_session()?;
         let revoked = Box::pin(caller.revoked.clone().cancelled_owned());
         Ok(Self { node, id, caller, revoked, mailbox, inbound: Some(inbound), owed_replies: 0 })
@@ -40,16 +44,19 @@ impl Session {
     fn take(&mut self, mut frame: ClientFrame) {
         let id = self.id;
         self.owed_replies += frame.requests.iter().filter(|request| request.id != 0).count();
-        frame.requests.retain_mut(|request| self.admit(request));
-        let requests = frame.requests.into_iter().map(|request| Event::Request(id, request));
-        let results = frame.results.into_iter().map(|result| Event::Result(id, result));
-        self.node.handle_from(id, requests.chain(results));
+        self.node.handle_from(id, |core| {
+            frame.requests.retain_mut(|request| self.admit(core, request));
+            let requests = frame.requests.into_iter().map(move |request| Event::Request(id, request));
+            requests.chain(frame.results.into_iter().map(move |result| Event::Result(id, result)))
+        });
     }
 
     /// Answers a request that the caller may not make. Results need no check here: the core takes them only
     /// from a session that serves their resource.
-    fn admit(&self, request: &mut Request) -> bool {
-        let Some(Err(fault)) = request.body.as_mut().map(|body| self.caller.admit(body)) else { return true };
+    fn admit(&self, core: &Core, request: &mut Request) -> bool {
+        let Some(Err(fault)) = request.body.as_mut().map(|body| self.caller.admit(core, body)) else {
+            return true;
+        };
         if request.id != 0 {
             // Nobody needs waking: the mailbox is polled next.
             self.mailbox.reply(Reply { id: request.id, body: Some(reply::Body::Fault(fault)) });

@@ -2,7 +2,10 @@
 //! costs no copy of its keys. In protobuf, a message is the concatenation of its fields.
 
 use bytes::BufMut;
-use prost::{Message, encoding::{self, WireType}};
+use prost::{
+    Message,
+    encoding::{self, WireType},
+};
 use tonic::{
     Status,
     codec::{BufferSettings, Codec, EncodeBuf, Encoder},

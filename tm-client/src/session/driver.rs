@@ -128,7 +128,8 @@ impl Driver {
         let url = &urls[connection as usize % urls.len()];
         let (endpoint, credentials) = (resolve::endpoint(url)?, self.settings.credentials.clone());
         let applied = tokio::task::spawn_blocking(move || credentials.apply(endpoint)).await;
-        let (endpoint, authorization) = applied.map_err(|error| unreachable("reading credentials", &error))??;
+        let (endpoint, authorization) =
+            applied.map_err(|error| unreachable("reading credentials", &error))??;
         let channel = endpoint
             .tcp_nodelay(true)
             .http2_keep_alive_interval(KEEPALIVE)

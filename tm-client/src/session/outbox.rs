@@ -124,7 +124,9 @@ impl Outbox {
             return None;
         }
         let mut frame = Vec::with_capacity(self.bytes.min(8 << 10));
-        while frame.len() < FRAME_BYTES && let Some((resource, served)) = self.offers.pop_first() {
+        while frame.len() < FRAME_BYTES
+            && let Some((resource, served)) = self.offers.pop_first()
+        {
             let offer = request::Body::Serve(v1::ServeRequest { resource, withdraw: !served });
             if let Ok(offer) = codec::body(&offer) {
                 codec::put_request(&mut frame, 0, &offer);
