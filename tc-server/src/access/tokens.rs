@@ -53,7 +53,8 @@ impl Tokens {
         // The file cannot show whether a digest is a weak token's.
         let presented = digest(token)?;
         let matching = self.0.iter().filter(|(hash, _)| hash.ct_eq(&presented).into());
-        matching.fold(Err("the token is not known, or has been revoked"), |_, (_, caller)| Ok(caller.clone()))
+        let found = matching.reduce(|first, _| first);
+        found.map(|(_, caller)| caller.clone()).ok_or("the token is not known, or has been revoked")
     }
 
     /// Takes the place of these tokens, and revokes those that are gone or have other rights now.
