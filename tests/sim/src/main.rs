@@ -4,6 +4,7 @@
 mod at;
 mod client;
 mod coordinator;
+mod copy;
 mod faults;
 mod network;
 mod oracle;
@@ -19,6 +20,7 @@ mod wire;
 mod world;
 
 use std::{
+    env,
     io::{self, Write},
     ops::Range,
     process::ExitCode,
@@ -26,8 +28,12 @@ use std::{
 
 use clap::Parser;
 
+use self::copy::{CoreCopy, Fallible};
+
 /// From this many seeds on, every situation must arise. It is the size of the set that `cargo test` runs.
 const QUICK_SEEDS: u64 = 500;
+/// From this many seeds on, optimising saves more time than it takes.
+const OPTIMISE_FROM: u64 = 5000;
 const FAILURES_SHOWN: usize = 20;
 
 /// Runs the coordinator's core among simulated clients, databases and faults, and checks its promises.
@@ -46,25 +52,36 @@ struct Arguments {
     /// Prints only the first seed that fails, and why.
     #[arg(long, hide = true, requires = "seeds")]
     first_failure: bool,
+    /// Builds no optimised copy, however many the seeds.
+    #[arg(long, hide = true)]
+    as_built: bool,
 }
 
 fn main() -> ExitCode {
-    let arguments = Arguments::parse();
+    simulate(Arguments::parse()).unwrap_or_else(|error| {
+        eprintln!("cannot build a copy of the core: {error}");
+        ExitCode::from(2)
+    })
+}
+
+fn simulate(arguments: Arguments) -> Fallible<ExitCode> {
     let first = arguments.seed.unwrap_or(0);
     let (passed, failed) = match arguments.seeds.map(|count| first..first.saturating_add(count)) {
-        Some(seeds) if arguments.first_failure => return first_failure(seeds),
+        Some(seeds) if arguments.first_failure => return Ok(first_failure(seeds)),
+        Some(_) if arguments.seeds >= Some(OPTIMISE_FROM) && !arguments.as_built => return run_optimised(),
         Some(seeds) => run_seeds(seeds),
-        None if arguments.plant => match plant::try_all() {
-            Ok(counts) => counts,
-            Err(error) => {
-                eprintln!("cannot plant bugs: {error}");
-                return ExitCode::from(2);
-            }
-        },
+        None if arguments.plant => plant::try_all()?,
         None => replay(first),
     };
     print_to_pager(&format!("{passed} passed, {failed} failed\n"));
-    ExitCode::from(u8::from(failed > 0))
+    Ok(ExitCode::from(u8::from(failed > 0)))
+}
+
+fn run_optimised() -> Fallible<ExitCode> {
+    eprintln!("Compiling the core and the simulator with optimisation.");
+    let copy = CoreCopy::new()?;
+    let status = copy.build(true)?.args(env::args_os().skip(1)).status()?;
+    Ok(ExitCode::from(u8::from(!status.success())))
 }
 
 /// Unlike `print!`, it does not panic when the reader has left.

@@ -1,21 +1,14 @@
 //! Shows that the simulator can fail: builds it against a copy of the core with one bug planted at a time.
 
-use std::{
-    env,
-    error::Error,
-    fs,
-    os::unix::fs::symlink,
-    path::{Path, PathBuf},
-    process::Command,
+use std::{fs, path::Path};
+
+use crate::{
+    copy::{CoreCopy, Fallible, output},
+    run::run,
 };
-
-use crate::run::run;
-
-type Fallible<T> = Result<T, Box<dyn Error>>;
 
 /// How many seeds a bug gets to show itself.
 const SEEDS: u64 = 2000;
-const CORE: &str = "tc-server/src/core";
 
 struct Bug {
     name: &'static str,
@@ -96,33 +89,28 @@ const BUGS: &[Bug] = &[
 ];
 
 impl Bug {
-    /// The text of its file in `workspace`, with the bug.
-    fn planted(&self, workspace: &Path) -> Fallible<String> {
-        let text = fs::read_to_string(workspace.join(CORE).join(self.file))?;
+    /// The text of its file in the folder `core`, with the bug.
+    fn planted(&self, core: &Path) -> Fallible<String> {
+        let text = fs::read_to_string(core.join(self.file))?;
         match text.matches(self.find).count() {
             1 => Ok(text.replace(self.find, self.replace)),
-            count => Err(format!("{CORE}/{} has `{}` {count} times, not once", self.file, self.find).into()),
+            count => Err(format!("core/{} has `{}` {count} times, not once", self.file, self.find).into()),
         }
     }
 }
 
-fn workspace() -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("../..")
-}
-
 /// Returns how many bugs were caught, and how many were not.
 pub fn try_all() -> Fallible<(u64, u64)> {
-    let (original, copy) = (workspace(), tempfile::tempdir()?);
-    let copy = copy.path();
-    copy_workspace(&original, copy)?;
-    let mut caught = 0;
+    let copy = CoreCopy::new()?;
+    let (core, mut caught) = (copy.sources().join("core"), 0);
     for bug in BUGS {
-        let file = copy.join(CORE).join(bug.file);
+        let file = core.join(bug.file);
         let sound = fs::read(&file)?;
-        fs::write(&file, bug.planted(copy)?)?;
-        match first_failure(copy)? {
+        fs::write(&file, bug.planted(&core)?)?;
+        let report = output(copy.build(false)?.arg("--first-failure").arg(SEEDS.to_string()))?;
+        match report.trim_end().split_once(' ') {
             None => println!("FAIL {}: not caught in {SEEDS} seeds", bug.name),
-            Some((seed, _)) if run(seed, false).violation.is_some() => {
+            Some((seed, _)) if run(seed.parse()?, false).violation.is_some() => {
                 println!("FAIL {}: seed {seed} fails without the bug too", bug.name);
             }
             Some((seed, violation)) => {
@@ -135,66 +123,10 @@ pub fn try_all() -> Fallible<(u64, u64)> {
     Ok((caught, BUGS.len() as u64 - caught))
 }
 
-/// Copies the coordinator, and links to all else, so that Cargo finds the rest compiled already.
-fn copy_workspace(original: &Path, copy: &Path) -> Fallible<()> {
-    for entry in fs::read_dir(original)? {
-        let name = entry?.file_name();
-        match name.to_str() {
-            Some("target") => {}
-            Some("Cargo.lock" | "tc-server") => copy_all(&original.join(&name), &copy.join(&name))?,
-            _ => symlink(original.join(&name), copy.join(&name))?,
-        }
-    }
-    // Another version keeps what is compiled from the copy apart from the real thing.
-    let manifest = copy.join("tc-server/Cargo.toml");
-    let (text, inherited) = (fs::read_to_string(&manifest)?, "\nversion.workspace = true");
-    if !text.contains(inherited) {
-        return Err("tc-server/Cargo.toml does not inherit its version".into());
-    }
-    let version = concat!("\nversion = \"", env!("CARGO_PKG_VERSION"), "+planted\"");
-    fs::write(manifest, text.replace(inherited, version))?;
-    // The server around them would take most of the compiler's time.
-    let library = "pub mod core;\npub mod store;\npub use self::core::Limits;\n";
-    Ok(fs::write(copy.join("tc-server/src/lib.rs"), library)?)
-}
-
-fn copy_all(from: &Path, to: &Path) -> Fallible<()> {
-    if !from.is_dir() {
-        // Written anew, so that it is newer than whatever an earlier run compiled.
-        return Ok(fs::write(to, fs::read(from)?)?);
-    }
-    fs::create_dir(to)?;
-    fs::read_dir(from)?.try_for_each(|entry| {
-        let name = entry?.file_name();
-        copy_all(&from.join(&name), &to.join(&name))
-    })
-}
-
-fn first_failure(copy: &Path) -> Fallible<Option<(u64, String)>> {
-    let program = env::current_exe()?;
-    let compiled = program.ancestors().nth(2).ok_or("this program is not in a target folder")?;
-    let output = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()))
-        .args(["run", "--quiet", "--offline", "--package", "tutti-sim", "--", "--first-failure"])
-        .arg(SEEDS.to_string())
-        .current_dir(copy)
-        // Dependencies are shared, while the program with the bug stays in the copy.
-        .env("CARGO_BUILD_BUILD_DIR", env::var_os("CARGO_BUILD_BUILD_DIR").unwrap_or(compiled.into()))
-        .env("CARGO_TARGET_DIR", copy.join("target"))
-        .output()?;
-    if !output.status.success() {
-        return Err(
-            format!("the copy does not build or run:\n{}", String::from_utf8_lossy(&output.stderr)).into()
-        );
-    }
-    let report = String::from_utf8(output.stdout)?;
-    let Some((seed, violation)) = report.trim_end().split_once(' ') else { return Ok(None) };
-    Ok(Some((seed.parse()?, violation.into())))
-}
-
 #[test]
 fn every_bug_still_has_its_place_in_the_core() {
     for bug in BUGS {
-        if let Err(error) = bug.planted(&workspace()) {
+        if let Err(error) = bug.planted(&crate::copy::workspace().join("tc-server/src/core")) {
             panic!("{}: {error}", bug.name);
         }
     }
