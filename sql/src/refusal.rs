@@ -21,6 +21,14 @@ impl Refusal {
         Self::new(cause, "run it on `pool.plain()`, outside any global transaction")
     }
 
+    /// Refuses a statement with more than `most` of some part, for each of which planning goes over the whole.
+    pub(crate) fn if_over(most: usize, parts: &str, count: usize) -> Result<(), Self> {
+        match count > most {
+            true => Err(Self::new(format!("the statement has more than {most} {parts}"), "split it")),
+            false => Ok(()),
+        }
+    }
+
     /// A refusal of text that is not SQL as we know it.
     pub fn unreadable(cause: impl std::fmt::Display) -> Self {
         Self::new(format!("the statement cannot be read: {cause}"), "correct its syntax")

@@ -136,9 +136,10 @@ impl Suspect {
     /// Every one in `tokens`, once.
     pub fn all(tokens: &Tokens) -> Vec<Self> {
         let mut found = foldhash::HashSet::default();
+        const OPENS: &[&str] = &["FROM", "UPDATE", "USING", "TABLE"];
         let mut lists = Vec::new();
         for at in tokens.all() {
-            if tokens.is_any(at, &["FROM", "UPDATE", "USING", "TABLE"]) {
+            if tokens.is_any(at, OPENS) {
                 lists.push(at + 1);
             }
             let Some((name, end)) = tokens.name(at).filter(|_| !tokens.is(at.wrapping_sub(1), ".")) else {
@@ -164,7 +165,9 @@ impl Suspect {
             "SELECT",
         ];
         for start in lists {
-            let end = tokens.find(start..tokens.all().end, ENDS).unwrap_or(tokens.all().end);
+            // What follows another opening word is read as that word's list.
+            let ends = |&at: &usize| tokens.is_any(at, ENDS) || tokens.is_any(at, OPENS);
+            let end = tokens.outer(start..tokens.all().end).find(ends).unwrap_or(tokens.all().end);
             for source in tokens.sources(start..end) {
                 if let crate::text::Source::Table(table) = source {
                     found.insert(Self { name: table.name, arguments: None });

@@ -184,7 +184,6 @@ impl Forecast {
                     continue;
                 };
                 let (value, varies) = match given.origin(row, at) {
-                    // Rendering searches every edit, which is too slow for each value of a long list.
                     Origin::Cell(cell) if variance(tokens, cell.clone()) == Varies::Never => {
                         (tokens.text(cell).into(), false)
                     }

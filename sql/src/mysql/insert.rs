@@ -1,6 +1,6 @@
 //! The clauses of an INSERT or a REPLACE.
 
-use super::search::modifiers;
+use super::search::{assignments, check_names, modifiers};
 use crate::{
     Refusal,
     text::{Name, Span, Tokens},
@@ -62,19 +62,31 @@ impl Insert {
                 tokens.split(body.start + 1..alias.start, ",").into_iter().map(row).collect::<Option<_>>();
             (names, rows.map_or(Rows::Selected(body.clone()), Rows::Listed), alias)
         } else if tokens.is(body.start, "SET") {
-            (body.start + 1..alias.start, Rows::Assigned(body.start + 1..alias.start), alias)
+            let list = assignments(tokens, body.start + 1..alias.start)?;
+            (list.clone(), Rows::Assigned(list), alias)
         } else {
             (names, Rows::Selected(body.clone()), body.end..body.end)
         };
+        check_names(tokens, 0..list.end)?;
+        check_names(tokens, alias.clone())?;
+        // A column that was passed over would shift the values of those after it.
+        let columns_listed = tokens.split(columns.clone(), ",").len();
+        let columns = tokens.assigned(columns);
+        if columns.len() != columns_listed {
+            return Err(Refusal::unreadable("its column list holds something other than names"));
+        }
         Ok(Self {
             table,
             replace: tokens.is(0, "REPLACE"),
             ignore,
             list,
-            columns: tokens.assigned(columns),
+            columns,
             rows,
             alias,
-            update: clauses.body("ON DUPLICATE KEY UPDATE"),
+            update: clauses
+                .body("ON DUPLICATE KEY UPDATE")
+                .map(|list| assignments(tokens, list))
+                .transpose()?,
             rest: body.end..tokens.all().end,
         })
     }

@@ -159,7 +159,7 @@ impl Matching {
     /// What the image query selects for the SET list, and whether that tells each row's next identity.
     fn leading(&mut self, tokens: &Tokens, search: &Search) -> (Vec<String>, bool) {
         let in_order = tokens.parameters(search.from.clone()).next().is_none();
-        let (mut items, mut foreseen, mut earlier) = (Vec::new(), true, Vec::new());
+        let (mut items, mut foreseen, mut earlier) = (Vec::new(), true, foldhash::HashSet::default());
         for item in tokens.split(search.set.clone(), ",") {
             let Some((name, equals)) = tokens.name(item.start) else { continue };
             let value = equals + 1..item.end;
@@ -188,7 +188,7 @@ impl Matching {
                 }
             }
             items.extend(selected.filter(|_| in_order).map(|item| format!("{item} AS ''")));
-            earlier.push(name.last().to_lowercase());
+            earlier.insert(name.last().to_lowercase());
         }
         for Target { layout, assigned, .. } in self.targets.iter().filter(|_| self.verb == Verb::Update) {
             foreseen &= !layout

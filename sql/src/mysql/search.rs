@@ -5,6 +5,9 @@ use crate::{
     text::{Clauses, Name, Source, Span, TableRef, TokenKind, Tokens},
 };
 
+/// The server's own limit.
+const MAX_JOINED: usize = 61;
+
 /// What a statement does to the rows that it matches.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Verb {
@@ -47,6 +50,29 @@ pub(super) fn modifiers(tokens: &Tokens, at: usize) -> (usize, bool) {
     (end, tokens.find(at..end, &["IGNORE"]).is_some())
 }
 
+/// Refuses a SET list with an item that is not `column = value`, since what that assigns would go unseen.
+pub(super) fn assignments(tokens: &Tokens, list: Span) -> Result<Span, Refusal> {
+    let assigns = |item: &Span| {
+        tokens.name(item.start).is_some_and(|(_, at)| at + 1 < item.end && tokens.is_any(at, &["=", ":="]))
+    };
+    match tokens.split(list.clone(), ",").iter().all(assigns) {
+        true => Ok(list),
+        false => Err(Refusal::unreadable("an assignment is not `column = value`")),
+    }
+}
+
+/// Refuses a placeholder among names: the queries that are made of the statement would have no place for it.
+pub(super) fn check_names(tokens: &Tokens, span: Span) -> Result<(), Refusal> {
+    match tokens.parameters(span).next() {
+        Some(_) => Err(Refusal::unreadable("a placeholder stands where a name belongs")),
+        None => Ok(()),
+    }
+}
+
+fn joined(sources: Vec<Source>) -> Result<Vec<Source>, Refusal> {
+    Refusal::if_over(MAX_JOINED, "tables in one join", sources.len()).map(|()| sources)
+}
+
 impl Search {
     /// Reads an UPDATE or a DELETE.
     pub fn write(tokens: &Tokens) -> Result<Self, Refusal> {
@@ -66,10 +92,11 @@ impl Search {
             .body(opening[0])
             .ok_or_else(|| Refusal::unreadable(format!("it has no {}", opening[0])))?;
         let (named, from, set) = match (verb, clauses.body("USING")) {
-            (Verb::Update, _) => (0..0, clauses.head.clone(), first),
+            (Verb::Update, _) => (0..0, clauses.head.clone(), assignments(tokens, first)?),
             (_, Some(using)) => (first, using, 0..0),
             (_, None) => (clauses.head.clone(), first, 0..0),
         };
+        check_names(tokens, start..from.start)?;
         let end = clauses.whole("RETURNING").map_or(main.end, |returning| returning.start);
         let filter = filter(&clauses, from.end.max(set.end));
         Ok(Self {
@@ -77,7 +104,7 @@ impl Search {
             ignore,
             with: 0..main.start,
             list: 0..0,
-            sources: tokens.sources(from.clone()),
+            sources: joined(tokens.sources(from.clone()))?,
             from,
             named: tokens
                 .split(named, ",")
@@ -119,7 +146,7 @@ impl Search {
             with: start..tokens.ctes(start..tokens.all().end).1.start,
             list: cut(select.list),
             from,
-            sources: select.sources,
+            sources: joined(select.sources)?,
             named: select.locks.iter().filter(|_| !all).flat_map(|lock| lock.of.clone()).collect(),
             set: 0..0,
             tail: cut(filter.end..first.span.start),

@@ -12,6 +12,9 @@ use crate::{
     text::{Source, Span, Tokens},
 };
 
+/// Each arm repeats the source, and the conditions of those before it.
+const MAX_ARMS: usize = 100;
+
 impl Outline {
     /// The same statement without `MERGE`, for servers before version 18. `None` if it cannot be put so.
     pub fn without_merge(self) -> Result<Option<Self>, Refusal> {
@@ -21,6 +24,11 @@ impl Outline {
         });
         let Some((span, write, merge)) = found else { return Ok(Some(self)) };
         self.check_targets_are_visible()?;
+        Refusal::if_over(
+            MAX_ARMS,
+            "WHEN clauses in a MERGE, the most before PostgreSQL 18",
+            merge.arms.len(),
+        )?;
         let is_simple = *span == self.main
             && write.returning.is_none()
             && merge.arms.iter().all(|arm| arm.side != Side::TargetOnly);

@@ -8,6 +8,9 @@ use crate::{
     text::{Cte, Name, Select, Source, Span, TableRef, TokenKind, Tokens},
 };
 
+/// The most `WITH` queries, locking clauses, or tables in a locking query.
+const MAX_PARTS: usize = 1_000;
+
 /// A statement that writes or locks rows, as far as its text tells.
 #[derive(Debug, Clone)]
 pub struct Outline {
@@ -43,6 +46,12 @@ impl Outline {
     pub fn read(tokens: &Tokens) -> Result<Option<Self>, Refusal> {
         let whole = tokens.unbracketed(tokens.all());
         let (ctes, main) = tokens.ctes(whole.clone());
+        Refusal::if_over(MAX_PARTS, "WITH queries", ctes.len())?;
+        Refusal::if_over(
+            MAX_PARTS,
+            "locking clauses",
+            whole.clone().filter(|&at| tokens.is_row_lock(at)).count(),
+        )?;
         let mut outline = Self {
             tokens: tokens.clone(),
             recursive: tokens.is(whole.start, "WITH RECURSIVE"),
@@ -120,6 +129,7 @@ impl Outline {
             Refusal::new(format!("the rows that FOR UPDATE or FOR SHARE locks {what} cannot be told"), remedy)
         };
         let select = tokens.select(span.clone()).ok_or_else(|| unclear("here"))?;
+        Refusal::if_over(MAX_PARTS, "tables in one join", select.sources.len())?;
         // A query of a `WITH` list is seen by those after it, and its rows are never locked from outside.
         let visible =
             self.ctes.iter().filter(|cte| self.recursive || cte.body.end < span.start).chain(&select.ctes);
@@ -173,7 +183,8 @@ impl Outline {
         let is_table = |name: &Name| {
             select.sources.iter().any(|source| matches!(source, Source::Table(table) if table.name == *name))
         };
-        let is_own = |qualifier: &str| names.iter().any(|name| name.last() == qualifier);
+        let own: foldhash::HashSet<_> = names.iter().map(Name::last).collect();
+        let is_own = |qualifier: &str| own.contains(qualifier);
         let nested = |piece: &Piece| piece.span.start > span.start && piece.span.end <= span.end;
         names.iter().all(|name| is_table(name) || name.qualifier().is_none_or(is_own))
             && !(top.start..span.start)

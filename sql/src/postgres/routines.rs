@@ -88,12 +88,13 @@ impl Routines {
 
     /// The names and operators in a statement, each with whether it is called.
     pub fn named_in(tokens: &Tokens) -> Vec<(Name, bool)> {
+        let item_ends = item_ends(tokens);
         // A bracket after a table, an alias or a query's name lists columns.
         let lists_columns = |at: usize, end: usize| {
             tokens.is_any(at.wrapping_sub(2), &["INSERT INTO"])
                 || tokens.is_any(at.wrapping_sub(1), &["AS", "ORDINALITY"])
                 || tokens.is_any(tokens.skip(end), &["AS ( SELECT", "AS ( VALUES", "AS MATERIALIZED ("])
-                || (tokens.is(at.wrapping_sub(1), ")") && ends_an_item(tokens, at - 1))
+                || item_ends.contains(&at)
         };
         let starts = tokens
             .all()
@@ -256,10 +257,10 @@ fn has_into(body: &str) -> bool {
         .is_ok_and(|tokens| tokens.find(tokens.all(), &["INTO"]).is_some())
 }
 
-/// Whether a name after the bracket that closes at `end` is an alias. A call may follow `DISTINCT ON (…)`.
-fn ends_an_item(tokens: &Tokens, end: usize) -> bool {
-    let opening = (0..end).rfind(|&at| tokens.is(at, "(") && tokens.skip(at) == end + 1);
-    opening.is_some_and(|at| !tokens.is_any(at.wrapping_sub(1), &["ON", "OPERATOR"]))
+/// The positions after each bracket that ends an item, which those of `DISTINCT ON (…)` and `OPERATOR(…)` do not.
+fn item_ends(tokens: &Tokens) -> HashSet<usize> {
+    let is_item = |&at: &usize| tokens.is(at, "(") && !tokens.is_any(at.wrapping_sub(1), &["ON", "OPERATOR"]);
+    tokens.all().filter(is_item).map(|at| tokens.skip(at)).collect()
 }
 
 #[cfg(test)]

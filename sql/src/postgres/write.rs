@@ -202,7 +202,8 @@ impl Merge {
             ]
             .into_iter()
             .find(|(_, phrase)| tokens.is(start, phrase))?;
-            let then = *outer.iter().find(|&&at| at > start && at < end && tokens.is(at, "THEN"))?;
+            let later = &outer[outer.partition_point(|&at| at <= start)..];
+            let then = *later.iter().find(|&&at| at < end && tokens.is(at, "THEN"))?;
             let after = tokens.past(start, phrase);
             let (event, phrase) = [
                 (Some(Event::Update), "UPDATE SET"),

@@ -74,7 +74,7 @@ impl Journal {
         packed::rows(row, is_packed, |row| self.add_one(step, row))
     }
 
-    fn add_one(&mut self, step: Step, mut row: Vec<Value>) {
+    fn add_one(&mut self, step: Step, mut row: Vec<Value>) -> Option<()> {
         match step {
             Step::Before(table) => self.0[table].note(Entry::Seen, row),
             Step::After(table) => self.0[table].settle(row),
@@ -84,12 +84,13 @@ impl Journal {
                 self.0[table].settle(row);
             }
             Step::Log => {
-                if let Some((entry, table)) = Entry::untag(&row.remove(0)) {
-                    self.0[table].note(entry, row);
-                }
+                let (entry, table) = Entry::untag(row.first()?)?;
+                row.remove(0);
+                self.0.get_mut(table)?.note(entry, row);
             }
             Step::Guard | Step::Savepoint | Step::Quiet | Step::Statement => {}
         }
+        Some(())
     }
 
     /// Every row that was matched or changed.

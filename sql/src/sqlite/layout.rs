@@ -329,7 +329,10 @@ impl Layout {
 
     /// Adds the images that one row of a query holds; `None` if it is not such a row.
     pub fn images(&self, row: Vec<Value>, images: &mut Vec<Image>) -> Option<()> {
-        packed::rows(row, self.packs(), |row| images.push(self.image(row)))
+        packed::rows(row, self.packs(), |row| {
+            images.push(self.image(row));
+            Some(())
+        })
     }
 
     /// The select list whose rows [`image`](Self::image) takes.

@@ -15,6 +15,9 @@ use crate::{
     text::{RowLock, Select, Source, Span, Tokens},
 };
 
+/// SQLite's own limit.
+const MAX_JOINED: usize = 64;
+
 const AGGREGATES: &[&str] = &[
     "AVG (",
     "COUNT (",
@@ -40,6 +43,7 @@ pub(super) fn script(schema: &Schema, tokens: &Tokens) -> Result<Script, Refusal
         )
     };
     let select = tokens.select(tokens.all()).ok_or_else(|| refuse("a compound query"))?;
+    Refusal::if_over(MAX_JOINED, "tables in one join", select.sources.len())?;
     let end = select.locks.first().map_or(0, |lock| lock.span.start);
     if end == 0 || tokens.locks_rows(0..end) {
         return Err(refuse("in a subquery"));

@@ -24,10 +24,13 @@ pub(super) fn list<'a>(values: impl Iterator<Item = &'a str>) -> String {
 
 /// Hands over each row in `row`: itself, or if it `is_packed`, those that [`list`] put in it, which share
 /// its memory. `None` if they do not add up.
-pub(super) fn rows(row: Vec<Value>, is_packed: bool, mut take: impl FnMut(Vec<Value>)) -> Option<()> {
+pub(super) fn rows(
+    row: Vec<Value>,
+    is_packed: bool,
+    mut take: impl FnMut(Vec<Value>) -> Option<()>,
+) -> Option<()> {
     if !is_packed {
-        take(row);
-        return Some(());
+        return take(row);
     }
     // Each starts after the mark of its own blob.
     let mut columns: Vec<_> = row.into_iter().map(|blob| (blob.unwrap_or_default(), 1)).collect();
@@ -37,7 +40,7 @@ pub(super) fn rows(row: Vec<Value>, is_packed: bool, mut take: impl FnMut(Vec<Va
         for (blob, at) in &mut columns {
             row.push(next(blob, at)?);
         }
-        take(row);
+        take(row)?;
     }
     Some(())
 }
@@ -56,7 +59,7 @@ fn next(blob: &Bytes, at: &mut usize) -> Option<Value> {
             _ => Some(Datum::Real(str::from_utf8(head).ok()?.parse().ok()?).encode()),
         });
     }
-    let end = mark + 1 + str::from_utf8(head).ok()?.parse::<usize>().ok()?;
+    let end = (mark + 1).checked_add(str::from_utf8(head).ok()?.parse().ok()?)?;
     blob.get(end).filter(|&&byte| byte == b',')?;
     *at = end + 1;
     let stands_alone = blob[mark] == b'\'' && blob[mark + 1].is_ascii_alphabetic();

@@ -46,9 +46,8 @@ fn event_at(tokens: &Tokens, at: usize) -> Option<Event> {
 }
 
 fn set_lists(tokens: &Tokens, span: Span) -> impl Iterator<Item = Span> + '_ {
-    let end = span.end;
-    (tokens.outer(span).filter(|&at| tokens.is(at, "SET")))
-        .map(move |at| tokens.clauses(at + 1..end, &["FROM", "WHERE", "ON", "RETURNING"]).head)
+    (tokens.split(span, "SET").into_iter().skip(1))
+        .map(|rest| tokens.clauses(rest, &["FROM", "WHERE", "ON", "RETURNING"]).head)
 }
 
 /// One of the user's triggers.

@@ -2,6 +2,7 @@
 
 mod outline;
 mod routine;
+mod scan;
 mod select;
 mod splice;
 mod statement;

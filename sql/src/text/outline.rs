@@ -148,7 +148,9 @@ impl Tokens {
         let mut ctes = Vec::new();
         let mut at = self.past(span.start + 1, "RECURSIVE");
         loop {
-            let Some(keyword) = self.find(at + 1..span.end, &["AS"]) else { return (ctes, at..span.end) };
+            // The longest heading is `U&"name" UESCAPE '!' (columns) AS`.
+            let keyword = self.outer(at + 1..span.end).take(6).find(|&at| self.is(at, "AS"));
+            let Some(keyword) = keyword else { return (ctes, at..span.end) };
             let opening = self.past(self.past(keyword + 1, "NOT"), "MATERIALIZED");
             let Some(body) = self.inside(opening) else { return (ctes, at..span.end) };
             ctes.push(Cte { name: at, body });

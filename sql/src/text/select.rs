@@ -70,7 +70,7 @@ impl Tokens {
                 let at = self.past(self.past(start, "LATERAL"), "{ OJ");
                 match self.source_at(at, list.end) {
                     Source::Derived { body, handle: None } if !self.is_query(body.clone()) => {
-                        lists.push(body)
+                        lists.push(self.unbracketed(body))
                     }
                     source => found.push((at, source)),
                 }
@@ -90,8 +90,8 @@ impl Tokens {
     }
 
     fn is_query(&self, span: Span) -> bool {
-        self.is_any(self.unbracketed(span.clone()).start, QUERIES)
-            || self.find(span, SET_OPERATIONS).is_some()
+        let span = self.unbracketed(span);
+        self.is_any(span.start, QUERIES) || self.find(span, SET_OPERATIONS).is_some()
     }
 
     /// `span` without the brackets that surround all of it.

@@ -1,6 +1,6 @@
 //! Edits of the user's own text, at token boundaries.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
 use super::{Span, Tokens};
 
@@ -8,19 +8,21 @@ use super::{Span, Tokens};
 #[derive(Debug, Clone)]
 pub struct Splice<'a> {
     tokens: &'a Tokens,
-    edits: Vec<(Range<usize>, String)>,
+    /// By first byte, end, and order of arrival.
+    edits: BTreeMap<(usize, usize, usize), String>,
 }
 
 impl<'a> Splice<'a> {
     /// Starts with no edits.
     pub fn new(tokens: &'a Tokens) -> Self {
-        Self { tokens, edits: Vec::new() }
+        Self { tokens, edits: BTreeMap::new() }
     }
 
     /// Puts `text` in the place of `span`.
     pub fn replace(&mut self, span: Span, text: impl AsRef<str>) -> &mut Self {
+        let Range { start, end } = self.tokens.bytes(span);
         // The spaces keep it from joining a neighbouring token.
-        self.edits.push((self.tokens.bytes(span), format!(" {} ", text.as_ref())));
+        self.edits.insert((start, end, self.edits.len()), format!(" {} ", text.as_ref()));
         self
     }
 
@@ -33,9 +35,8 @@ impl<'a> Splice<'a> {
     pub fn render(&self, span: Span) -> String {
         let from = self.tokens.bytes(span.start..span.start).start;
         let Range { start: mut done, end } = self.tokens.bytes(span);
-        let mut edits: Vec<_> =
-            self.edits.iter().filter(|(at, _)| at.start >= from && at.end <= end).collect();
-        edits.sort_by_key(|(at, _)| (at.start, at.end));
+        let edits = self.edits.range((from, 0, 0)..).map(|(&(start, end, _), text)| (start..end, text));
+        let edits = edits.take_while(|(at, _)| at.start <= end).filter(|(at, _)| at.end <= end);
         let source = self.tokens.source();
         let mut text = String::new();
         for (at, replacement) in edits {

@@ -84,7 +84,12 @@ impl Statement {
 
     fn new(tokens: Tokens) -> Result<Self, Refusal> {
         check_live_comments(&tokens)?;
-        Ok(Self { kind: classify(&tokens, tokens.all())?, tokens })
+        let kind = classify(&tokens, tokens.all())?;
+        // Nothing here would see a statement that followed it.
+        if tokens.all().any(|at| tokens.token(at) == ";") {
+            return Err(Refusal::unreadable("a bracket holds a semicolon"));
+        }
+        Ok(Self { kind, tokens })
     }
 }
 
@@ -161,9 +166,9 @@ fn classify(tokens: &Tokens, span: Span) -> Result<Kind, Refusal> {
         let word = word.ok_or_else(|| Refusal::unreadable("it does not start with a keyword"))?;
         return Err(Refusal::use_plain(format!("{} cannot be undone", tokens.token(word).to_uppercase())));
     }
-    let cte_writes = |at| {
+    let cte_writes = |at: usize| {
         tokens
-            .ctes(at..span.end)
+            .ctes(tokens.inside(at.wrapping_sub(1)).unwrap_or(span.clone()))
             .0
             .iter()
             .any(|cte| tokens.is_any(tokens.ctes(cte.body.clone()).1.start, WRITES))

@@ -48,7 +48,7 @@ fn tokens_end_where_each_server_ends_them() {
 #[test]
 fn unreadable_text_is_refused() {
     for flavor in FLAVORS {
-        for sql in ["SELECT 'a", "SELECT (1", "SELECT 1)"] {
+        for sql in ["SELECT 'a", "SELECT (1", "SELECT 1)", "SELECT (1; DELETE FROM t)"] {
             assert!(kinds(sql, flavor).unwrap_err().contains("cannot be read"), "{sql}");
         }
     }
@@ -171,6 +171,16 @@ fn long_and_deep_texts_are_read() {
 }
 
 #[test]
+fn a_text_is_refused_where_it_passes_a_limit() {
+    for flavor in FLAVORS {
+        // The unclosed string at the end would be the error, if the whole text were scanned first.
+        let deep = "(".repeat(MAX_SQL_BYTES - 1) + "'";
+        assert_eq!(kinds(&deep, flavor).unwrap_err(), "the SQL text has more than 10000 nested brackets");
+        assert_eq!(kinds(&(deep + "'"), flavor).unwrap_err(), "the SQL text is longer than 64 MiB");
+    }
+}
+
+#[test]
 fn a_routine_writes_unless_it_plainly_does_not() {
     for (flavor, body, writes) in [
         (
@@ -277,6 +287,24 @@ proptest! {
         let spliced = read(&splice.render(tokens.all()), flavor);
         let expected: Vec<_> = parts.iter().map(|&(piece, _, replaced)| if replaced { "new" } else { piece }).collect();
         prop_assert_eq!(words(&spliced), expected);
+    }
+
+    #[test]
+    fn a_window_changes_no_lexeme_and_no_error(
+        flavor in select(&FLAVORS[..]),
+        parts in prop::collection::vec(prop_oneof![select(FRAGMENTS), select(PIECES), select(GAPS)], 0..40),
+        window_bytes in 1..48usize,
+    ) {
+        let sql = parts.concat();
+        let [in_parts, whole] = [window_bytes, sql.len()].map(|window_bytes| {
+            let mut found = Vec::new();
+            let result = scan::scan(&sql, flavor.syntax(), window_bytes, |lexeme, place| {
+                found.push((lexeme.clone(), place));
+                Ok(())
+            });
+            (found, result)
+        });
+        prop_assert_eq!(in_parts, whole);
     }
 
     #[test]

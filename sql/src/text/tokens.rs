@@ -2,9 +2,12 @@
 
 use std::{ops::Range, sync::Arc};
 
-use sqlparser::tokenizer::{Location, Token as Lexeme, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Token as Lexeme, Whitespace};
 
-use super::syntax::{Flavor, Lexicon, Syntax};
+use super::{
+    scan::{WINDOW_BYTES, scan},
+    syntax::{Flavor, Syntax},
+};
 use crate::Refusal;
 
 /// The longest SQL text that is read.
@@ -65,17 +68,12 @@ impl Tokens {
                 "bind such a value as an argument",
             ));
         }
-        let lexemes = Tokenizer::new(&Lexicon(syntax), &masked(text, syntax.flavor))
-            .with_unescape(false)
-            .tokenize_with_location()
-            .map_err(Refusal::unreadable)?;
-        let mut offsets = Offsets { rest: text.chars(), len: text.len(), at: Location::new(1, 1) };
-        let mut tokens: Vec<Token> = Vec::with_capacity(lexemes.len() / 2 + 1);
+        let mut tokens: Vec<Token> = Vec::with_capacity(text.len().min(WINDOW_BYTES) / 4);
         let (mut open, mut escapes) = (Vec::new(), false);
-        for lexeme in &lexemes {
-            let Some(kind) = kind_of(&lexeme.token, syntax.flavor) else { continue };
+        scan(text, syntax, WINDOW_BYTES, |lexeme, place| {
+            let Some(kind) = kind_of(lexeme, syntax.flavor) else { return Ok(()) };
             let skip = tokens.len() as u32 + 1;
-            match lexeme.token {
+            match lexeme {
                 Lexeme::LParen | Lexeme::LBracket if open.len() == MAX_NESTING => {
                     let cause = format!("the SQL text has more than {MAX_NESTING} nested brackets");
                     return Err(Refusal::new(cause, "flatten the expression"));
@@ -88,8 +86,7 @@ impl Tokens {
                 }
                 _ => {}
             }
-            let (start, end) = (offsets.of(lexeme.span.start), offsets.of(lexeme.span.end));
-            let source = &text[start as usize..end as usize];
+            let (start, end, source) = (place.start as u32, place.end as u32, &text[place]);
             // PostgreSQL joins strings across a line break, and then the first one's `E` holds for all.
             escapes = kind == TokenKind::String && (escapes || source.starts_with(['e', 'E']));
             if escapes && source.starts_with('\'') && source.contains('\\') && !syntax.backslash_escapes {
@@ -104,7 +101,8 @@ impl Tokens {
                 }
                 None => tokens.push(Token { kind, start, end, skip }),
             }
-        }
+            Ok(())
+        })?;
         if !open.is_empty() {
             return Err(Refusal::unreadable("a bracket is not closed"));
         }
@@ -251,52 +249,7 @@ fn kind_of(lexeme: &Lexeme, flavor: Flavor) -> Option<TokenKind> {
     })
 }
 
-/// Only the tokenizer's positions are used, so it reads a copy in which each character that it would
-/// misread is another. None of them can open or close a string or a comment.
-fn masked(text: &str, flavor: Flavor) -> String {
-    let mysql = flavor == Flavor::MySql;
-    let mask = |(at, c): (usize, char)| {
-        let (before, after) = (&text[..at], &text[at + c.len_utf8()..]);
-        match c {
-            // It decodes `E'\xc3'`, and rejects valid escapes.
-            '0'..='9' | 'x' | 'u' | 'U' if before.ends_with('\\') => 'n',
-            // It takes `|/` and `#-` for operators, even where a comment starts.
-            '|' if after.starts_with("/*") => '+',
-            '#' if !mysql && after.starts_with("--") => '+',
-            // It rejects `(a)._b`.
-            '_' if before.ends_with('.') => 'a',
-            '\u{feff}' if flavor == Flavor::Sqlite && !before.ends_with(char::is_alphanumeric) => ' ',
-            // MySQL's `--` needs an ASCII space or control character after it.
-            _ if mysql && c != '\n' && c.is_ascii_control() && before.ends_with("--") => ' ',
-            _ if mysql && !c.is_ascii() && c.is_whitespace() => 'é',
-            _ => c,
-        }
-    };
-    // The end of the text counts as one too.
-    text.char_indices().map(mask).chain([' ']).collect()
-}
-
 /// Where a keyword starts in MySQL's `1.5WHERE`, which the tokenizer takes for one name.
 fn word_after_number(word: &str) -> Option<usize> {
     word.find(|c: char| c != '.' && !c.is_ascii_digit()).filter(|&at| word[..at].contains('.'))
-}
-
-/// Turns ascending lines and columns into byte offsets.
-struct Offsets<'a> {
-    rest: std::str::Chars<'a>,
-    len: usize,
-    at: Location,
-}
-
-impl Offsets<'_> {
-    fn of(&mut self, location: Location) -> u32 {
-        while self.at < location {
-            self.at = match self.rest.next() {
-                Some('\n') => Location::new(self.at.line + 1, 1),
-                Some(_) => Location::new(self.at.line, self.at.column + 1),
-                None => break,
-            };
-        }
-        (self.len - self.rest.as_str().len()) as u32
-    }
 }
