@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use uuid::Uuid;
 
 use super::{
-    Core, Setup, Time, Timer, TxId, open,
+    Core, Setup, Time, Timer, TxId,
+    limits::{check_resource, tx_id},
+    open,
     record::{Change, Record, Registered},
     transaction::{Branch, Phase, Stage},
 };
@@ -46,6 +48,9 @@ impl Core {
     fn replay(&mut self, id: TxId, changes: Vec<Change>) -> Result<(), &'static str> {
         let mut changes = changes.into_iter();
         let Some(Change::Opened(opened)) = changes.next() else { return Err("the first is missing") };
+        if tx_id(&opened.xid).ok() != Some(id) {
+            return Err("its XID is not its own");
+        }
         // A clock that was set back cannot make the wait longer than the whole time-out.
         let elapsed_ms = self.now.unix_ms.saturating_sub(opened.began_unix_ms);
         let remaining_ms = opened.timeout_ms.saturating_sub(elapsed_ms);
@@ -61,14 +66,23 @@ impl Core {
             };
             match change {
                 Change::Registered(registered) if !tx.is_decided() => {
-                    tx.add(branch_of(&registered)?);
+                    let branch = branch_of(&registered)?;
+                    if tx.number_of(branch.id).is_some() {
+                        return Err("two branches have one id");
+                    }
+                    tx.add(branch);
                     self.lock_bytes += tx.weigh(&registered.resource, &registered.locks);
                     lock_sets.push(registered.locks);
                 }
                 Change::Decided(decided) if !tx.is_decided() => {
+                    let count = tx.branches.len() as u32;
+                    let in_order = decided.unreported.iter().chain([&count]).is_sorted_by(|a, b| a < b);
+                    if !in_order || (decided.commit && !decided.unreported.is_empty()) {
+                        return Err("its decision lists the wrong branches");
+                    }
                     tx.apply(&decided);
                     self.timers.remove(&(tx.deadline_ms, Timer::Deadline(id)));
-                    for number in 0..tx.branches.len() as u32 {
+                    for number in 0..count {
                         if decided.unreported.binary_search(&number).is_err() {
                             tx.mark_reported(number);
                         }
@@ -101,6 +115,7 @@ impl Core {
 
 fn branch_of(registered: &Registered) -> Result<Branch, &'static str> {
     tutti_proto::v1::Mode::try_from(registered.mode).map_err(|_| "a branch has an unknown mode")?;
+    check_resource(&registered.resource).map_err(|_| "a branch has a resource that nobody can serve")?;
     Ok(Branch {
         id: Uuid::from_slice(&registered.branch_id).map_err(|_| "a branch's id is not a UUID")?,
         resource: registered.resource.as_str().into(),

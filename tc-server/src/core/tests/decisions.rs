@@ -221,6 +221,37 @@ fn a_crash_after_any_record_ends_all_or_nothing() {
 }
 
 #[test]
+fn recovery_refuses_records_that_no_coordinator_writes() {
+    use crate::core::record::{Change::*, Record};
+    let mut w = World::new();
+    let tx = w.begin();
+    _ = [w.register(&tx, 1, "x", "a", 0), w.register(&tx, 2, "x", "b", 0), w.rollback(&tx)];
+    w.flush();
+    let recover = |records: Vec<Record>| {
+        let setup = Setup { address: "tc:1".into(), limits: Limits::default(), seed: [0; 32] };
+        Core::recover(setup, w.now, records).err().map(|error| error.to_string())
+    };
+    assert_eq!(recover(w.disk.clone()), None);
+    for (case, problem) in
+        ["XID", "resource", "one id", "wrong branches", "wrong branches", "wrong branches"].iter().enumerate()
+    {
+        let mut records = w.disk.clone();
+        for change in records.iter_mut().filter_map(|record| record.change.as_mut()) {
+            match (case, change) {
+                (0, Opened(opened)) => opened.xid = "tc:1:1".into(),
+                (1, Registered(branch)) => branch.resource.clear(),
+                (2, Registered(branch)) => branch.branch_id.fill(1),
+                (3, Decided(decided)) => decided.unreported.reverse(),
+                (4, Decided(decided)) => decided.unreported.push(2),
+                (5, Decided(decided)) => decided.commit = true,
+                _ => {}
+            }
+        }
+        assert!(recover(records).is_some_and(|error| error.contains(problem)), "case {case}");
+    }
+}
+
+#[test]
 fn limits_refuse_new_work_and_let_decisions_through() {
     let limits =
         Limits { max_transactions: 2, max_branches: 1, max_locks: 3, max_waiters: 1, ..Limits::default() };

@@ -2,7 +2,7 @@
 
 use prost::Message;
 
-use super::{folder::Folder, open::Spill, run::Run};
+use super::{folder::Folder, log::Log, open::Spill, run::Run};
 use crate::{core::TxId, store::StoreError};
 
 const NAME: &str = "checkpoint";
@@ -49,11 +49,20 @@ impl Checkpoint {
             None if bytes.is_empty() => Err(file.damaged("is empty")),
             None => Err(file.damaged("is not a Tutti checkpoint")),
             Some((false, ..)) => Err(file.damaged("fails its checksum")),
-            Some((true, FORMAT, body)) => {
-                Self::decode(body).map_err(|error| file.damaged(format_args!("cannot be read: {error}")))
-            }
+            Some((true, FORMAT, body)) => match Self::decode(body) {
+                Ok(checkpoint) if checkpoint.is_possible() => Ok(checkpoint),
+                Ok(_) => Err(file.damaged("holds numbers that no store writes")),
+                Err(error) => Err(file.damaged(format_args!("cannot be read: {error}"))),
+            },
             Some((true, found, _)) => Err(StoreError::Format { found, supported: FORMAT }),
         }
+    }
+
+    /// With too few blocks or buckets, what the others hold would be passed over in silence.
+    fn is_possible(&self) -> bool {
+        (1..u64::MAX / 2).contains(&self.epoch)
+            && Log::can_have(self.log_blocks)
+            && self.runs.iter().all(Run::is_possible)
     }
 
     /// The files that it names must have been flushed.

@@ -70,6 +70,11 @@ impl Log {
         Ok(Self { file: folder.open(NAME)?, store_id, epoch, blocks, next_block: 1, buffer: Vec::new() })
     }
 
+    /// Whether a log ever has this many blocks.
+    pub fn can_have(blocks: u32) -> bool {
+        (FIRST_BLOCKS..=MAX_BLOCKS).contains(&blocks) && blocks.is_multiple_of(FIRST_BLOCKS)
+    }
+
     /// Hands each whole batch to `apply`, and returns the sectors that an interrupted write has spoilt.
     pub fn replay(
         &mut self,

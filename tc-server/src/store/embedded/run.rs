@@ -66,6 +66,13 @@ impl Run {
         folder.write(&run.name(), &file).map(|()| run)
     }
 
+    /// Whether it has as many buckets as [`Self::write`] gives a file of its size.
+    pub fn is_possible(&self) -> bool {
+        let buckets = u64::from(self.buckets);
+        let entry_bytes = self.bytes.checked_sub(buckets * SLOT as u64);
+        entry_bytes.is_some_and(|bytes| bytes / BUCKET_BYTES as u64 + 1 == buckets)
+    }
+
     /// Checks that the file is there, whole and ours, at a cost that does not depend on its size.
     pub fn check(&self, folder: &Folder) -> Result<(), StoreError> {
         let file = folder.open(&self.name())?;

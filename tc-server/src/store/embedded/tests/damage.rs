@@ -245,6 +245,28 @@ fn files_of_different_ages_are_refused() {
 }
 
 #[test]
+fn a_checkpoint_with_impossible_numbers_is_refused() {
+    let changes: [fn(&mut Checkpoint); 6] = [
+        |it| it.epoch = 0,
+        |it| it.epoch = u64::MAX,
+        |it| it.log_blocks = 0,
+        |it| it.log_blocks += 1,
+        |it| it.log_blocks = 1 << 31,
+        |it| it.runs[0].bytes *= 2,
+    ];
+    let sound = Sample::new(6).files();
+    for change in changes {
+        let data_dir = lay_out(&sound);
+        let folder = Folder::create(data_dir.path().join("store")).unwrap();
+        let mut checkpoint = Checkpoint::read(&folder).unwrap();
+        change(&mut checkpoint);
+        checkpoint.write(&folder).unwrap();
+        let cause = refusal(&files(data_dir.path()));
+        assert_eq!(cause, "it is damaged: store/checkpoint holds numbers that no store writes");
+    }
+}
+
+#[test]
 fn a_newer_format_is_refused() {
     let mut checkpoint = b"tutti store\n\x02\0\0\0whatever a later release keeps".to_vec();
     checkpoint.extend(crc32fast::hash(&checkpoint).to_le_bytes());
