@@ -9,7 +9,7 @@ use std::{
 use anyhow::Result;
 use fastrand::Rng;
 use futures_util::future::join_all;
-use tokio::time::sleep;
+use tokio::{sync::Notify, time::sleep};
 
 use super::{
     audit::Progress,
@@ -26,12 +26,19 @@ pub struct Customers<'a> {
     http: reqwest::Client,
     last_id: Cell<i64>,
     receipts: RefCell<Vec<Receipt>>,
+    commits: Notify,
 }
 
 impl<'a> Customers<'a> {
     pub fn new(world: &'a World) -> Result<Self> {
         let http = reqwest::Client::builder().no_proxy().retry(reqwest::retry::never()).build()?;
-        Ok(Self { tellers: &world.tellers, http, last_id: Cell::new(0), receipts: RefCell::default() })
+        Ok(Self {
+            tellers: &world.tellers,
+            http,
+            last_id: Cell::new(0),
+            receipts: RefCell::default(),
+            commits: Notify::new(),
+        })
     }
 
     /// Sends random orders until it is dropped. Those under way then have no answer.
@@ -60,6 +67,11 @@ impl<'a> Customers<'a> {
         Vec::new()
     }
 
+    /// Waits until a customer is told of a commit.
+    pub async fn next_commit(&self) {
+        self.commits.notified().await;
+    }
+
     pub fn progress(&self) -> Progress {
         Progress::of(&self.receipts.borrow())
     }
@@ -79,6 +91,9 @@ impl<'a> Customers<'a> {
         let at = self.receipts.borrow().len();
         self.receipts.borrow_mut().push(Receipt { order, told: Told::NoAnswer });
         let told = async { request.send().await?.json().await }.await.unwrap_or(Told::NoAnswer);
+        if told == Told::Committed {
+            self.commits.notify_waiters();
+        }
         self.receipts.borrow_mut()[at].told = told.clone();
         told
     }

@@ -78,7 +78,7 @@ async fn test(options: &Options, folder: &Path) -> Result<bool> {
     let required = audit::Progress::required_in(options.seconds);
 
     let length = Duration::from_secs(options.seconds);
-    let faults = nemesis::run(&world, rng.fork(), length, || customers.progress().reaches(&required));
+    let faults = nemesis::run(&world, &customers, rng.fork(), length, required);
     let faults = tokio::select! {
         faults = faults => faults?,
         never = customers.trade(rng.fork()) => match never {},

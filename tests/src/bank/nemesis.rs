@@ -5,13 +5,19 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use fastrand::Rng;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
-use super::world::{Role, Target, World};
+use super::{
+    audit::Progress,
+    customers::Customers,
+    world::{Role, Target, World},
+};
 use crate::{PATIENCE, relay::Line};
 
 /// The most faults that are in force at once.
 const AT_ONCE: usize = 4;
+/// How long a fault waits for traffic. One that strikes while every customer is stuck interrupts nothing.
+const AMBUSH: Duration = Duration::from_millis(1500);
 
 #[derive(Clone, Copy)]
 enum Blow {
@@ -24,7 +30,7 @@ const BLOWS: [Blow; 5] =
     [Blow::Kill, Blow::Pause, Blow::Break(Line::Down), Blow::Break(Line::Stalled), Blow::Break(Line::OneWay)];
 
 struct Fault {
-    /// The time since the one before.
+    /// The least time since the one before.
     after: Duration,
     length: Duration,
     blow: Blow,
@@ -33,25 +39,31 @@ struct Fault {
     choice: usize,
 }
 
-/// Strikes for `length`; and on a slow machine for somewhat longer, until `enough` has been done meanwhile.
+/// Strikes for `length`, and at least once in each way. On a slow machine it goes on for somewhat longer,
+/// until the `required` transfers have been made meanwhile.
 /// Returns the kind of each fault, once all are healed.
 pub async fn run(
     world: &World,
+    customers: &Customers<'_>,
     rng: Rng,
     length: Duration,
-    enough: impl Fn() -> bool,
+    required: Progress,
 ) -> Result<Vec<String>> {
     let began = Instant::now();
+    let enough = || customers.progress().reaches(&required);
     let goes_on = || began.elapsed() < if enough() { length } else { length + PATIENCE * 2 };
     let roles: Vec<_> = [Role::Coordinator, Role::Service, Role::Database]
         .into_iter()
         .filter(|&role| world.processes.iter().any(|process| process.role == role))
         .collect();
+    let ways = roles.len() * BLOWS.len();
     let due = stream::iter(schedule(rng, roles, length)).then(async |fault| {
         sleep(fault.after).await;
+        let _ = timeout(AMBUSH, customers.next_commit()).await;
         fault
     });
-    let struck = due.take_while(|_| std::future::ready(goes_on())).map(|fault| fault.strike(world, began));
+    let due = due.enumerate().take_while(|&(number, _)| std::future::ready(number < ways || goes_on()));
+    let struck = due.map(|(_, fault)| fault.strike(world, began));
     let kinds = struck.buffer_unordered(AT_ONCE).try_collect().await?;
     for process in &world.processes {
         process.it.lock().await.revive()?;
@@ -75,7 +87,7 @@ fn schedule(mut rng: Rng, roles: Vec<Role>, run: Duration) -> impl Iterator<Item
             // Past the pings' limit, and that of an idle branch.
             _ => rng.u64(16_000..30_000),
         };
-        let after = Duration::from_millis(rng.u64(..3_600));
+        let after = Duration::from_millis(rng.u64(..2_400));
         Fault { after, length: Duration::from_millis(millis).min(run / 8), blow, role, choice: rng.usize(..) }
     })
 }

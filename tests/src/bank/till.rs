@@ -1,9 +1,10 @@
 //! A teller's SQL, in AT mode.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use async_trait::async_trait;
 use sqlx::{Executor, MySql, Postgres, Sqlite, pool::PoolOptions, sqlite::SqliteConnectOptions};
-use std::time::Duration;
 use tutti_rm::{AtOptions, AtPool};
 use tutti_tm::Client;
 
