@@ -6,6 +6,11 @@
 # exports TUTTI_TEST_<NAME>_URL or TUTTI_BENCH_<NAME>_URL, an admin account, for each NAME. They differ
 # because test servers do not flush. A server whose variable is already set is left alone. Those started
 # here end with the script, however it ends.
+#
+#   start_servers bank NAME...
+#
+# is for a caller that kills and restarts its servers. It only sets them up, with flushing and a binary log,
+# and exports TUTTI_BANK_<NAME>_START: a bash command to which --port=N is to be added. The URL has port 0.
 
 if ((EUID == 0)); then
   # PostgreSQL refuses to run as root, so the servers run as nobody, who cannot read root's home.
@@ -57,7 +62,7 @@ install_mariadb() {
   ln -s usr/bin "$cache/mariadb/bin"
 }
 
-# install_program NAME: puts a server, or any conda-forge package, in $cache/NAME unless it is there.
+# install_program NAME: puts a server, cargo-fuzz or any conda-forge package, in $cache/NAME unless it is there.
 install_program() (
   local name=$1
   umask 022
@@ -72,6 +77,7 @@ install_program() (
     postgres15) install_from_conda "$name" postgresql=15 ;;
     mysql) install_from_conda "$name" mysql-server=8.4 ;;
     mariadb) install_mariadb ;;
+    cargo-fuzz) quietly "install $name" cargo install --debug --locked --root "$cache/$name" "$name@0.13.2" ;;
     *) install_from_conda "$name" "$name" ;;
   esac
   touch "$cache/$name/.complete"
@@ -86,11 +92,16 @@ stop_signal() { if [[ $1 == postgres* ]]; then echo QUIT; else echo KILL; fi; }
 # launch NAME READY-TEXT COMMAND...: runs the command with --port=N, and sets $port. A taken port is retried.
 launch() {
   local name=$1 ready=$2 log=$scratch/$1.log deadline=$((SECONDS + 120))
+  local command=(env -C "$scratch" setpriv "${as_server_user[@]}" --pdeathsig "$(stop_signal "$name")" "${@:3}")
+  if [[ $purpose == bank ]]; then
+    port=0
+    export "TUTTI_BANK_${name^^}_START=exec ${command[*]@Q}"
+    return
+  fi
   while ((SECONDS < deadline)); do
     port=$((20000 + RANDOM % 12000)) # below the range of outgoing connections
     : >"$log"
-    env -C "$scratch" setpriv "${as_server_user[@]}" --pdeathsig "$(stop_signal "$name")" \
-      "${@:3}" --port="$port" </dev/null >>"$log" 2>&1 &
+    "${command[@]}" --port="$port" </dev/null >>"$log" 2>&1 &
     server_pids[$name]=$!
     while kill -0 "${server_pids[$name]}" 2>/dev/null && ((SECONDS < deadline)); do
       grep -q "$ready" "$log" && return
@@ -124,7 +135,7 @@ start_mysql_family() {
     if [[ $purpose == test ]]; then
       # With a binary log, an ordinary account needs this trust to create triggers.
       settings+=(--sync-binlog=0 --log-bin-trust-function-creators=ON)
-    else
+    elif [[ $purpose == bench ]]; then
       settings+=(--skip-log-bin)
     fi
   else
@@ -158,10 +169,10 @@ start_servers() {
   local purpose=$1 name variable url port
   for name in "${@:2}"; do
     variable=TUTTI_${purpose^^}_${name^^}_URL
-    [[ -n ${!variable:-} ]] && continue
+    [[ -n ${!variable:-} && $purpose != bank ]] && continue
     [[ -n $scratch ]] || make_scratch
     install_program "$name"
-    say "Starting $name"
+    if [[ $purpose == bank ]]; then say "Setting up $name"; else say "Starting $name"; fi
     case $name in
       postgres*) start_postgres "$name" "$purpose" ;;
       *) start_mysql_family "$name" "$purpose" ;;
