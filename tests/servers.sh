@@ -114,7 +114,7 @@ launch() {
 }
 
 start_postgres() {
-  local name=$1 purpose=$2 bin=$cache/$1/bin data=$scratch/$1
+  local name=$1 purpose=$2 bin=$cache/$1/bin data=$scratch/$2-$1
   local settings=(--listen_addresses=127.0.0.1 --unix_socket_directories= --max_connections=500)
   [[ $purpose == test ]] && settings+=(--fsync=off --full_page_writes=off)
   prepare "$name" "$bin/initdb" --pgdata="$data" --username=admin --pwfile="$scratch/password" --auth=password \
@@ -124,7 +124,7 @@ start_postgres() {
 }
 
 start_mysql_family() {
-  local name=$1 purpose=$2 home=$cache/$1 data=$scratch/$1 server
+  local name=$1 purpose=$2 home=$cache/$1 data=$scratch/$2-$1 server
   local settings=(--datadir="$data" --socket="$data/socket" --tmpdir="$data" --bind-address=127.0.0.1
     --skip-name-resolve --max-connections=500 --init-file="$scratch/admin.sql")
   [[ $purpose == test ]] && settings+=(--innodb-flush-log-at-trx-commit=0)

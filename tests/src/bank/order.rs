@@ -153,7 +153,7 @@ impl Order {
 
     /// A transfer that needs every service, and this account of every database.
     pub fn through_all(id: i64, tellers: usize, account: i64) -> Self {
-        let amount = |teller: usize| if teller % 2 == 0 { 1 } else { -1 };
+        let amount = |teller: usize| if teller.is_multiple_of(2) { 1 } else { -1 };
         let leg = |teller| Leg::new(id, teller as i64, teller, account, amount(teller), Style::Explicit);
         let (work, legs) = (Work::Transfer(Script::Careful), (0..tellers).map(leg).collect());
         Self { id, teller: account as usize % tellers, work, legs, timeout: TIMEOUT * 4 }
