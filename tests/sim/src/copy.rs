@@ -102,8 +102,17 @@ fn externs(package: &str, libraries: &[Library]) -> Fallible<Vec<String>> {
     let real = fs::read(real.file)?;
     let real = String::from_utf8_lossy(&real);
     let mut arguments = Vec::new();
-    let tree = cargo(&format!("tree --locked --package {package} --edges normal --depth 1 --prefix none"))?;
-    for line in tree.lines().skip(1).filter(|line| !line.starts_with("tutti-tc ")) {
+    let tree = cargo(&format!(
+        "tree --locked --package {package} --edges normal --depth 1 --prefix none --no-dedupe"
+    ))?;
+    // With features unified across the workspace, it prints a tree for every member.
+    let own = tree.split("\n\n").find(|tree| tree.starts_with(&format!("{package} v")));
+    for line in own
+        .ok_or("cargo tree lacks the package")?
+        .lines()
+        .skip(1)
+        .filter(|line| !line.starts_with("tutti-tc "))
+    {
         let (name, rest) = line.split_once(" v").ok_or("cargo tree names no version")?;
         let (name, version) = (name.replace('-', "_"), rest.split(' ').next());
         let builds =

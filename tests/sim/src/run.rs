@@ -22,7 +22,7 @@ use crate::{
     world::{World, trace},
 };
 
-/// A run that has not come to rest after an hour, or this many steps, never will. Most take under 3,000.
+/// A run that has not come to rest after an hour, or this many steps, never will. The mean is about 1,000.
 const LONGEST_RUN_MS: u64 = 3_600_000;
 const MOST_STEPS: u64 = 200_000;
 
