@@ -33,9 +33,10 @@ pub struct Server {
 
 pub(super) async fn open(conn: &mut MySqlConnection, create: bool) -> Fallible<Opened<sqlx::MySql>> {
     let facts = "SELECT DATABASE(), VERSION(), @@sql_mode, @@lower_case_table_names, @@innodb_rollback_on_timeout + 0, \
-                 @@log_bin AND @@binlog_format = 'STATEMENT', @@autocommit + 0 LIMIT 1";
+                 @@log_bin AND @@binlog_format = 'STATEMENT', @@autocommit + 0, \
+                 @@innodb_flush_log_at_trx_commit LIMIT 1";
     let rows = ask(conn, facts).await?.remove(0);
-    let [database, version, sql_mode, folds, timeout_rolls_back, logs_statements, autocommit] =
+    let [database, version, sql_mode, folds, timeout_rolls_back, logs_statements, autocommit, flushes] =
         std::array::from_fn(|at| rows.first().map(|row| text(row, at)).unwrap_or_default());
     let mariadb = version.contains("MariaDB");
     let release: Vec<u32> = version.split(['.', '-']).take(3).map(|part| part.parse().unwrap_or(0)).collect();
@@ -57,6 +58,10 @@ pub(super) async fn open(conn: &mut MySqlConnection, create: bool) -> Fallible<O
     }
     if autocommit != "1" {
         return unfit("the pool's connections have autocommit off", "turn it on, and use `pool.begin()`");
+    }
+    if matches!(&*flushes, "0" | "2") {
+        let risk = "a crash of the server can lose a branch of a committed transaction";
+        tracing::warn!(database, "innodb_flush_log_at_trx_commit is {flushes}, so {risk}");
     }
     check_grants(conn, &database).await?;
     let id = identity(conn, create).await?;

@@ -244,6 +244,9 @@ impl Settings {
         if file.trim().is_empty() {
             return Err("it is empty; to take the defaults, name no file".into());
         }
+        // The same file must mean the same store and credentials, wherever the command is run from.
+        let beside = path.parent().unwrap_or(path);
+        self.config.data_dir = beside.join(&self.config.data_dir);
         let mut seen = Vec::new();
         for (key, value) in &text::parse_toml(&file)? {
             let wrong = |problem: String| text::at(&file, key.span(), &problem);
@@ -271,8 +274,7 @@ impl Settings {
                 }
             };
             setting.apply(self, &text, key).map_err(wrong)?;
-            // The same file must mean the same store and credentials, wherever the command is run from.
-            if let ("FILE" | "FOLDER", Some(beside)) = (setting.value_name, path.parent()) {
+            if let "FILE" | "FOLDER" = setting.value_name {
                 setting.apply(self, &beside.join(text).to_string_lossy(), key)?;
             }
             seen.push(flag);

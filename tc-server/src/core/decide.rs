@@ -100,6 +100,8 @@ impl Core {
         if !tx.has_secret(secret) {
             return Err(Fault::new(FaultCode::Denied, "the secret is not the one that Begin returned"));
         }
+        // A client asks again after each reconnection, and those that it left behind must not use up the room.
+        tx.deciders.retain(|earlier| self.dispatcher.is_connected(earlier.session));
         at_most(tx.deciders.len() + 1, MAX_DECIDERS, "requests waiting for one transaction's outcome")?;
         tx.deciders.push(caller);
         match (tx.phase, rollback) {
@@ -143,7 +145,7 @@ impl Core {
     pub(super) fn probe(&mut self, id: TxId, all: bool) {
         let Some(tx) = self.transactions.get(&id).filter(|tx| tx.phase == Phase::Closing) else { return };
         for (number, branch) in tx.unreported_branches() {
-            if all || !branch.session.is_some_and(|session| self.is_connected(session)) {
+            if all || !branch.session.is_some_and(|session| self.dispatcher.is_connected(session)) {
                 self.outbox.start_job(tx.position, Job { tx: id, branch: number, action: Action::Probe });
             }
         }

@@ -74,6 +74,10 @@ impl Dispatcher {
         self.sessions.get(&session).map(|session| session.client)
     }
 
+    pub fn is_connected(&self, session: SessionId) -> bool {
+        session == SessionId::UNARY || self.sessions.contains_key(&session)
+    }
+
     pub fn may_answer(&self, session: SessionId, job: Job, resource: &str) -> bool {
         self.errands.contains_key(&job)
             && self.sessions.get(&session).is_some_and(|s| s.serves.contains(resource))

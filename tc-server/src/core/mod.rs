@@ -292,7 +292,9 @@ impl Core {
         self.check_backlog(&body)?;
         match body {
             Body::Hello(hello) => self.hello(caller, hello),
-            _ if !self.is_connected(caller.session) => Err(invalid("a session must start with Hello")),
+            _ if !self.dispatcher.is_connected(caller.session) => {
+                Err(invalid("a session must start with Hello"))
+            }
             Body::Serve(serve) => self.serve(caller.session, serve).map(|()| self.ack(caller)),
             Body::Begin(begin) => self.begin(caller, begin),
             Body::Register(register) => self.register(caller, register),
@@ -332,10 +334,6 @@ impl Core {
         self.dispatcher.open(caller.session, limits::uuid(&hello.client_id, "client_id")?);
         self.outbox.reply(0, caller, reply::Body::Welcome(Welcome { version: PROTOCOL_VERSION }));
         Ok(())
-    }
-
-    fn is_connected(&self, session: SessionId) -> bool {
-        session == SessionId::UNARY || self.dispatcher.client_of(session).is_some()
     }
 
     fn ack(&mut self, caller: Caller) {

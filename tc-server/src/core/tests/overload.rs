@@ -82,3 +82,20 @@ fn the_most_waiters_take_a_hot_key_in_order_while_holding_others() {
         w.send(A, Body::Cancel(v1::CancelRequest { id: pair[0].1.clone() }));
     }
 }
+
+#[test]
+fn an_owner_that_reconnects_again_and_again_can_still_decide() {
+    let mut w = World::new();
+    let tx = w.begin();
+    w.register(&tx, 1, "x", "a", 0);
+    let commit = v1::CommitRequest { xid: tx.xid.clone(), secret: tx.secret.clone() };
+    for session in (10..).take(limits::MAX_DECIDERS).map(SessionId) {
+        w.connect(session, &[]);
+        w.send(session, Body::Commit(commit.clone()));
+        w.event(Event::Closed(session));
+    }
+    let last = w.commit(&tx);
+    w.report(&tx, 1, true);
+    w.flush();
+    assert_eq!(w.said(&[last]), "Committed");
+}

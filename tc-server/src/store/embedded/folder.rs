@@ -3,11 +3,13 @@
 use std::{
     fmt::Display,
     fs::{self, DirBuilder, File, TryLockError},
-    io::{self, Write},
+    io,
     os::unix::fs::{DirBuilderExt, FileExt},
     path::{Path, PathBuf},
 };
 
+#[cfg(test)]
+use super::tests::flushes;
 use crate::store::StoreError;
 
 /// The CRC-32 of `bytes` and of where they belong, so that sound bytes in the wrong place fail too.
@@ -72,6 +74,8 @@ impl Folder {
 
     /// Makes the names of its files durable.
     pub fn sync(&self) -> Result<(), StoreError> {
+        #[cfg(test)]
+        flushes::flushed(&self.0);
         self.itself()?.file.sync_all().map_err(failed("flush", &self.0))
     }
 
@@ -82,13 +86,17 @@ impl Folder {
     /// Writes a whole file, and flushes it. Its name is durable only after [`Self::sync`].
     pub fn write(&self, name: &str, bytes: &[u8]) -> Result<(), StoreError> {
         let path = self.0.join(name);
-        let written =
-            File::create(&path).and_then(|mut file| file.write_all(bytes).and_then(|()| file.sync_data()));
-        written.map_err(failed("write", &path))
+        #[cfg(test)]
+        flushes::changed(&self.0);
+        let file = Handle { file: File::create(&path).map_err(failed("write", &path))?, path };
+        file.write_at(0, bytes)?;
+        file.sync()
     }
 
     pub fn rename(&self, from: &str, to: &str) -> Result<(), StoreError> {
         let from = self.0.join(from);
+        #[cfg(test)]
+        flushes::renamed_in(&self.0);
         fs::rename(&from, self.0.join(to)).map_err(failed("rename", &from))
     }
 
@@ -146,10 +154,14 @@ impl Handle {
     }
 
     pub fn write_at(&self, offset: u64, bytes: &[u8]) -> Result<(), StoreError> {
+        #[cfg(test)]
+        flushes::changed(&self.path);
         self.file.write_all_at(bytes, offset).map_err(failed("write", &self.path))
     }
 
     pub fn sync(&self) -> Result<(), StoreError> {
+        #[cfg(test)]
+        flushes::flushed(&self.path);
         self.file.sync_data().map_err(failed("flush", &self.path))
     }
 }

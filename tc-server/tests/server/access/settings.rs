@@ -58,6 +58,14 @@ fn a_faulty_configuration_never_falls_back_to_the_default_store_or_an_open_port(
 }
 
 #[test]
+fn a_file_means_the_same_store_from_any_folder() {
+    let (home, elsewhere) = (Site::new(), Site::new());
+    home.write("tutti.toml", "max_locks = 5");
+    let printed = elsewhere.run(&format!("serve --check --config {}", home.path("tutti.toml").display()));
+    assert!(printed.contains(home.path("tutti-data").to_str().unwrap()), "{printed}");
+}
+
+#[test]
 fn what_check_prints_reads_back_the_same() {
     let (site, _) = certified();
     let printed =

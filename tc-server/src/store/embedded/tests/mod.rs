@@ -1,6 +1,7 @@
 //! The store against a model of it.
 
 mod damage;
+pub mod flushes;
 
 use std::{collections::BTreeMap, fs, path::Path};
 
