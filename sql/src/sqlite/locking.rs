@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     Refusal,
-    text::{RowLock, Select, Source, Span, Tokens},
+    text::{RowLock, Select, Source, Span, TokenKind, Tokens},
 };
 
 /// SQLite's own limit.
@@ -48,7 +48,7 @@ pub(super) fn script(schema: &Schema, tokens: &Tokens) -> Result<Script, Refusal
     if end == 0 || tokens.locks_rows(0..end) {
         return Err(refuse("in a subquery"));
     }
-    if select.locks.last().is_some_and(|lock| lock.span.end < tokens.all().end) {
+    if select.locks.iter().try_fold(end, |at, lock| past_lock(tokens, at, lock)) != Some(tokens.all().end) {
         return Err(Refusal::new("FOR UPDATE is not the last clause", "move it to the end"));
     }
     if (0..end).any(|at| tokens.is_any(at, &["RANDOM (", "RANDOMBLOB ("])) {
@@ -112,6 +112,21 @@ pub(super) fn script(schema: &Schema, tokens: &Tokens) -> Result<Script, Refusal
     }
     look(script.add(Step::Statement, tokens.text(0..end)));
     Ok(script.finish(locked.into_iter().map(|(layout, _)| layout).collect(), false))
+}
+
+/// Where `lock` ends by its grammar, if it starts at `at`. SQLite never sees it, so nothing else may hide in it.
+fn past_lock(tokens: &Tokens, at: usize, lock: &RowLock) -> Option<usize> {
+    (lock.span.start == at).then_some(())?;
+    let mut at = tokens.find(lock.span.clone(), &["UPDATE", "SHARE"])? + 1;
+    at = tokens.past(at, "MODE");
+    let mut before_name = "OF";
+    while tokens.is(at, before_name) {
+        let end = tokens.name(at + 1)?.1;
+        (at..end).all(|at| tokens.kind(at) != Some(TokenKind::String)).then_some(())?;
+        (at, before_name) = (end, ",");
+    }
+    let waits = tokens.is(at, "WAIT") && tokens.kind(at + 1) == Some(TokenKind::Number);
+    Some(if waits { at + 2 } else { tokens.past(tokens.past(at, "NOWAIT"), "SKIP LOCKED") })
 }
 
 /// The parts of the query that choose its rows: the select list, if the other clauses may name its items,
