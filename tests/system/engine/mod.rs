@@ -6,6 +6,7 @@ mod interruptions;
 mod limits;
 mod locks;
 mod logs;
+mod long_sql;
 mod orm;
 mod outages;
 mod phase_two;
