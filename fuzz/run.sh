@@ -4,7 +4,9 @@
 fuzz_targets=(xid sql undo store)
 
 # The workspace forbids unsafe code, so a sanitizer would only cost time, and a nightly compiler.
-cargo_fuzz() { "$cache/cargo-fuzz/bin/cargo-fuzz" "$1" --sanitizer none --codegen-units 16 --features "$2" "${@:2}"; }
+cargo_fuzz() {
+  "${cache:?}/cargo-fuzz/bin/cargo-fuzz" "$1" --sanitizer none --codegen-units 16 --features "$2" "${@:2}"
+}
 
 # fuzz_one SECONDS TARGET: the limit on data turns a huge allocation into a crash, even one that is never touched.
 fuzz_one() (
