@@ -67,8 +67,7 @@ fn check_text(user: &Tokens, Text { sql, statements, keeps }: &Text) {
     let [own, theirs] = [&made, user].map(|tokens| Vec::from_iter(of_kind(tokens, TokenKind::Parameter)));
     match user.syntax().flavor {
         Flavor::MySql if *keeps != Keeps::Nothing => {
-            let count = |marks: &[&str]| marks.iter().filter(|mark| **mark == "?").count();
-            assert_eq!(count(&own), count(&theirs), "the arguments no longer fit: {sql}");
+            assert_eq!(own.len(), theirs.len(), "the arguments no longer fit: {sql}");
         }
         Flavor::Postgres => {
             assert!(own.iter().all(|mark| theirs.contains(mark)), "a placeholder appeared: {sql}");
