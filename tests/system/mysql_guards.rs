@@ -240,7 +240,7 @@ async fn locks_only_its_own_rows(kind: Kind) {
     let rig = Rig::new(kind, &setup).await;
     let mut other = connect(&rig.db).await;
     let hold = "BEGIN; UPDATE t SET n = 0 WHERE id = 30; INSERT INTO t (s) VALUES ('zz'); INSERT INTO u VALUES ('z', '2020-01-01', 0);
-        INSERT INTO tutti_undo VALUES (REPEAT('z', 16), 0, '', 1, 0, '', NOW())";
+        INSERT INTO tutti_undo VALUES (REPEAT('z', 16), 0, '', 1, 0, '', NOW(), NULL, NULL)";
     other.execute(hold).await.unwrap();
     rig.pool.plain().execute("SET innodb_lock_wait_timeout = 1").await.unwrap();
     for sql in [
