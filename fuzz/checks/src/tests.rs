@@ -54,6 +54,8 @@ fn malformed_statements_are_refused() {
         (MySql, "INSERT INTO t2 (?, a) SELECT 1", "placeholder"),
         (MySql, "INSERT INTO t2 VALUES (1, 'a') AS ?", "placeholder"),
         (MySql, "DELETE ? FROM t2", "placeholder"),
+        (MySql, "SELECT a FROM t2 LIMIT 1 FOR UPDATE OF ?", "placeholder"),
+        (MySql, "SELECT a INTO @a, ? FROM t2 FOR UPDATE", "placeholder"),
         (MySql, "INSERT INTO t2 (/*!80000 */ a) SELECT 1", "column list"),
         (Sqlite, "SELECT a FROM t2 FOR UPDATE WHERE a = 'x'", "not the last clause"),
         (Sqlite, "SELECT a FROM t2 FOR UPDATE OF t2 ORDER BY a FOR SHARE", "not the last clause"),

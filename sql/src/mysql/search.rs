@@ -135,6 +135,8 @@ impl Search {
         };
         // INTO may follow the columns, or come before or after the lock.
         let into = tokens.find(select.span.clone(), &["INTO"]).unwrap_or(usize::MAX);
+        check_names(tokens, first.span.start..select.span.end)?;
+        check_names(tokens, into..if into < from.start { from.start } else { select.span.end })?;
         let cut = |span: Span| if span.contains(&into) { span.start..into } else { span };
         let from = cut(from);
         let filter = cut(filter(&select.clauses, from.end));
