@@ -139,7 +139,11 @@ impl Tokens {
     pub fn alias(&self, at: usize) -> Option<usize> {
         let is_name = matches!(self.kind(at), Some(TokenKind::Word | TokenKind::Quoted));
         let alias = self.past(at, "AS");
-        (alias > at || (is_name && !self.is_any(at, super::outline::AFTER_TABLE))).then_some(alias)
+        let follows_as =
+            matches!(self.kind(alias), Some(TokenKind::Word | TokenKind::Quoted | TokenKind::String));
+        ((alias > at && follows_as)
+            || (is_name && alias == at && !self.is_any(at, super::outline::AFTER_TABLE)))
+        .then_some(alias)
     }
 }
 
@@ -171,6 +175,7 @@ mod tests {
         ] {
             assert_eq!(sources(list, Flavor::Postgres), expected);
         }
+        assert_eq!(sources("a AS (1), b AS", Flavor::MySql), "a=a b=b");
         let list = "a PARTITION (p) x USE INDEX FOR JOIN (i) STRAIGHT_JOIN (b, c) ON 1, only";
         assert_eq!(sources(list, Flavor::MySql), "x=a b=b c=c only=only");
     }
