@@ -30,7 +30,7 @@ pub struct Plan {
     pub duration: Duration,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Serialize)]
 pub struct Measurement {
     pub callers: u32,
     /// Successful transactions, over the time until the last one's phase two was done.

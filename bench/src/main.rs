@@ -2,7 +2,9 @@
 
 mod disk;
 mod load;
+mod memory;
 mod report;
+mod suite;
 mod tutti;
 mod workloads;
 
@@ -11,7 +13,14 @@ use std::{collections::BTreeSet, env, time::Duration};
 use anyhow::{Context, Result};
 use clap::{Parser, ValueEnum};
 
-use crate::{load::Plan, report::Report, workloads::Workload};
+use crate::{
+    report::Report,
+    suite::Suite,
+    workloads::{System, Workload},
+};
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 /// Measures Tutti beside bare sqlx.
 #[derive(Parser)]
@@ -19,6 +28,9 @@ use crate::{load::Plan, report::Report, workloads::Workload};
 struct Options {
     /// What to measure [default: everything]
     workloads: Vec<Workload>,
+    /// The systems to measure
+    #[arg(long, value_delimiter = ',', default_value = "tutti,bare")]
+    systems: Vec<System>,
     /// Print a JSON line for each result, instead of a table
     #[arg(long)]
     json: bool,
@@ -48,6 +60,9 @@ async fn main() -> Result<()> {
     let flush =
         disk::flush_latency(&folder).with_context(|| format!("cannot write in {}", folder.display()))?;
     let mut report = Report::begin(options.json, &folder, flush);
+    let duration = Duration::from_secs(options.seconds);
+    let mut suite =
+        Suite { systems: options.systems.clone(), duration, callers: options.callers, rates: Vec::new() };
     for &workload in workloads {
         for timing in
             workload.time_statements().await.with_context(|| format!("{} failed", name(workload)))?
@@ -57,18 +72,7 @@ async fn main() -> Result<()> {
         for figure in workload.figures().await.with_context(|| format!("{} failed", name(workload)))? {
             report.print_figure(&name(workload), &figure)?;
         }
-        for &system in workload.systems() {
-            let mut results = Vec::new();
-            for callers in options.callers.map_or(workload.callers().to_vec(), |callers| vec![callers]) {
-                let plan = Plan { callers, duration: Duration::from_secs(options.seconds) };
-                let result = workload.measure(system, plan).await;
-                results
-                    .push(result.with_context(|| format!("{} failed on {}", name(workload), name(system)))?);
-            }
-            if let Some(best) = results.iter().max_by(|a, b| a.per_second.total_cmp(&b.per_second)) {
-                report.print(&name(workload), &name(system), best)?;
-            }
-        }
+        suite.run(workload, &mut report).await?;
     }
     Ok(())
 }

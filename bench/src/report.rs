@@ -50,12 +50,21 @@ impl Report {
     }
 
     pub fn print_figure(&mut self, workload: &str, result: &Figure) -> serde_json::Result<()> {
+        self.print_system_figure(workload, "tutti", result)
+    }
+
+    pub fn print_system_figure(
+        &mut self,
+        workload: &str,
+        system: &str,
+        result: &Figure,
+    ) -> serde_json::Result<()> {
         if self.json {
-            println!("{}", serde_json::to_string(&Line { workload, system: Some("tutti"), result })?);
+            println!("{}", serde_json::to_string(&Line { workload, system: Some(system), result })?);
             return Ok(());
         }
-        self.head("workload           figure");
-        println!("{workload:18} {:22} {:9.2} {}", result.name, result.value, result.unit);
+        self.head("workload           system figure");
+        println!("{workload:18} {system:6} {:22} {:9.3} {}", result.name, result.value, result.unit);
         Ok(())
     }
 

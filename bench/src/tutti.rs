@@ -1,6 +1,6 @@
 //! A real `tutti` process on its default settings.
 
-use std::{env, fs, path::Path, process::Stdio};
+use std::{env, path::Path, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -9,7 +9,9 @@ use tokio::{
     process::{Child, Command},
 };
 use tutti_proto::{Xid, v1::State};
-use tutti_tm::Client;
+use tutti_tm::{Client, Progress};
+
+use crate::memory;
 
 pub struct Tutti {
     pub client: Client,
@@ -60,19 +62,34 @@ impl Tutti {
         Ok(self.client.transaction("bench", body).await?)
     }
 
+    /// Runs `body` as a global transaction and rolls it back. Returns its XID if it is undone.
+    pub async fn roll_back(&self, body: impl Future<Output = Result<()>>) -> Result<Xid> {
+        let tx = self.client.begin("bench").await?;
+        tx.scope(body).await?;
+        let rollback = tx.rollback().await;
+        ensure!(rollback.progress == Progress::Done, "the rollback is not complete: {rollback:?}");
+        Ok(rollback.xid)
+    }
+
+    pub fn rss_mb(&self) -> Result<f64> {
+        memory::rss_mb(&self.process)
+    }
+
     /// The most memory that the process has held.
     pub fn peak_rss_mb(&self) -> Result<f64> {
-        let pid = self.process.id().context("the coordinator has ended")?;
-        let status = fs::read_to_string(format!("/proc/{pid}/status"))?;
-        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
-        Ok(peak.context("the kernel reports no peak")?.trim().parse::<f64>()? / 1024.0)
+        memory::peak_rss_mb(&self.process)
     }
 
     /// Waits until the coordinator has these transactions as committed, with phase two over.
     pub async fn settled(&self, xids: &[Xid]) -> Result<()> {
+        self.settled_as(State::Committed, xids).await
+    }
+
+    /// Waits until these transactions have ended in this state, with phase two over.
+    pub async fn settled_as(&self, expected: State, xids: &[Xid]) -> Result<()> {
         for xid in xids {
             let state = self.client.settled(xid).await?.state();
-            ensure!(state == State::Committed, "{xid} ended as {state:?}");
+            ensure!(state == expected, "{xid} ended as {state:?}");
         }
         Ok(())
     }

@@ -69,6 +69,11 @@ server!(
     "UPDATE accounts SET balance = balance + ? WHERE id = ?"
 );
 
+/// The options of every pool, with Tutti and without. HikariCP too skips its test of a connection in recent use.
+pub fn pool_options<DB: Database>(connections: u32) -> PoolOptions<DB> {
+    PoolOptions::new().max_connections(connections).test_before_acquire(false)
+}
+
 /// A new database whose accounts, numbered from zero, all have a balance of zero.
 pub struct Bank<DB: Server> {
     pub pool: Pool<DB>,
@@ -101,7 +106,7 @@ impl<DB: Server> Home<DB> {
 impl<DB: Server> Bank<DB> {
     pub async fn create(connections: u32) -> Result<Self> {
         let (home, url) = Home::create().await?;
-        let pool = PoolOptions::new().max_connections(connections).connect(url.as_str()).await?;
+        let pool = pool_options(connections).connect(url.as_str()).await?;
         let rows: Vec<_> = (0..ACCOUNTS).map(|id| format!("({id}, 0)")).collect();
         DB::script(&pool, "CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL)").await?;
         DB::script(&pool, &format!("INSERT INTO accounts VALUES {}", rows.join(","))).await?;

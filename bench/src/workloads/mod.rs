@@ -4,6 +4,7 @@ mod bulk;
 mod capacity;
 mod coordinator;
 mod databases;
+pub mod footprint;
 mod transfer;
 
 use anyhow::{Result, bail};
@@ -11,20 +12,22 @@ use clap::ValueEnum;
 use sqlx::{MySql, Postgres, Sqlite};
 
 pub use self::bulk::Timing;
-use self::databases::Server;
+use self::{databases::Server, transfer::Shape};
 use crate::{
     load::{Measurement, Plan},
     report::Figure,
 };
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum System {
     Tutti,
-    /// The same SQL with no global transaction.
+    /// The same SQL on sqlx, with no global transaction
     Bare,
+    /// Apache Seata: server 2.0.0 and client 2.6.0
+    Seata,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Workload {
     /// Begin, two branches of one lock each, commit and phase two, with no database
     Coordinator,
@@ -32,6 +35,20 @@ pub enum Workload {
     TransferPostgres,
     /// The same on MySQL
     TransferMysql,
+    /// The transfer on PostgreSQL, with every caller debiting one row
+    HotPostgres,
+    /// The same on MySQL
+    HotMysql,
+    /// The transfer on PostgreSQL, rolled back
+    RollbackPostgres,
+    /// The same on MySQL
+    RollbackMysql,
+    /// The transfer on PostgreSQL, from one caller
+    SinglePostgres,
+    /// The coordinator's RSS, idle and under `coordinator`
+    Memory,
+    /// The time until a new coordinator serves
+    Start,
     /// One UPDATE of 10,000 and of 100,000 rows on PostgreSQL, and its undo, beside the plain statement
     BulkPostgres,
     /// The same on MySQL
@@ -46,9 +63,13 @@ impl Workload {
     /// The server that it needs, by its name in `tests/servers.sh`.
     pub fn server(self) -> Option<&'static str> {
         match self {
-            Self::Coordinator | Self::BulkSqlite | Self::Capacity => None,
-            Self::TransferPostgres | Self::BulkPostgres => Postgres::SERVER,
-            Self::TransferMysql | Self::BulkMysql => MySql::SERVER,
+            Self::Coordinator | Self::Memory | Self::Start | Self::BulkSqlite | Self::Capacity => None,
+            Self::TransferPostgres
+            | Self::HotPostgres
+            | Self::RollbackPostgres
+            | Self::SinglePostgres
+            | Self::BulkPostgres => Postgres::SERVER,
+            Self::TransferMysql | Self::HotMysql | Self::RollbackMysql | Self::BulkMysql => MySql::SERVER,
         }
     }
 
@@ -73,8 +94,14 @@ impl Workload {
     /// The systems whose throughput it measures.
     pub fn systems(self) -> &'static [System] {
         match self {
-            Self::Coordinator => &[System::Tutti],
-            Self::TransferPostgres | Self::TransferMysql => &[System::Tutti, System::Bare],
+            Self::Coordinator | Self::RollbackPostgres | Self::RollbackMysql => {
+                &[System::Tutti, System::Seata]
+            }
+            Self::TransferPostgres
+            | Self::TransferMysql
+            | Self::HotPostgres
+            | Self::HotMysql
+            | Self::SinglePostgres => &[System::Tutti, System::Bare, System::Seata],
             _ => &[],
         }
     }
@@ -83,15 +110,25 @@ impl Workload {
     pub fn callers(self) -> &'static [u32] {
         match self {
             Self::Coordinator => &[64, 256, 1024],
+            Self::SinglePostgres => &[1],
             _ => &[16],
         }
     }
 
-    pub async fn measure(self, system: System, plan: Plan) -> Result<Measurement> {
+    fn shape(self) -> Shape {
         match self {
-            Self::Coordinator => coordinator::measure(plan).await,
-            Self::TransferPostgres => transfer::measure::<Postgres>(system, plan).await,
-            Self::TransferMysql => transfer::measure::<MySql>(system, plan).await,
+            Self::HotPostgres | Self::HotMysql => Shape::Hot,
+            Self::RollbackPostgres | Self::RollbackMysql => Shape::Rollback,
+            _ => Shape::Spread,
+        }
+    }
+
+    pub async fn measure(self, system: System, plan: Plan) -> Result<Measurement> {
+        match self.server() {
+            _ if system == System::Seata => bail!("Seata cannot be measured yet"),
+            None => coordinator::measure(plan).await,
+            Postgres::SERVER => transfer::measure::<Postgres>(self.shape(), system, plan).await,
+            MySql::SERVER => transfer::measure::<MySql>(self.shape(), system, plan).await,
             _ => bail!("it has no throughput"),
         }
     }

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Result, ensure};
 use sqlx::Pool;
-use tutti_proto::Xid;
+use tutti_proto::{Xid, v1::State};
 use tutti_rm::AtPool;
 
 use super::{
@@ -25,26 +25,49 @@ use crate::{
 /// What a transfer adds to its account in each database.
 const AMOUNTS: [i64; 2] = [-1, 1];
 
-pub async fn measure<DB: Server>(system: System, plan: Plan) -> Result<Measurement> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum Shape {
+    /// Between random accounts.
+    Spread,
+    /// Always from account zero.
+    Hot,
+    /// Between random accounts, and then rolled back.
+    Rollback,
+}
+
+impl Shape {
+    fn accounts(self) -> [usize; 2] {
+        let debit = if self == Self::Hot { 0 } else { fastrand::usize(..ACCOUNTS) };
+        [debit, fastrand::usize(..ACCOUNTS)]
+    }
+}
+
+pub async fn measure<DB: Server>(shape: Shape, system: System, plan: Plan) -> Result<Measurement> {
     let banks = [Bank::<DB>::create(plan.callers).await?, Bank::create(plan.callers).await?];
-    let result = measure_in(&banks, system, plan).await;
+    let result = measure_in(&banks, shape, system, plan).await;
     for bank in banks {
         bank.remove().await?;
     }
     result
 }
 
-async fn measure_in<DB: Server>(banks: &[Bank<DB>; 2], system: System, plan: Plan) -> Result<Measurement> {
+async fn measure_in<DB: Server>(
+    banks: &[Bank<DB>; 2],
+    shape: Shape,
+    system: System,
+    plan: Plan,
+) -> Result<Measurement> {
     let ledger = Arc::new(Ledger::new());
     let [debit, credit] = banks.each_ref().map(|bank| bank.pool.clone());
     let measurement = match system {
         System::Bare => {
-            load::measure(&Arc::new(Bare { pools: [debit, credit], ledger: ledger.clone() }), plan).await?
+            load::measure(&Arc::new(Bare { pools: [debit, credit], shape, ledger: ledger.clone() }), plan)
+                .await?
         }
-        System::Tutti => {
+        _ => {
             let tutti = Tutti::start().await?;
             let pools = [AtPool::new(&tutti.client, debit).await?, AtPool::new(&tutti.client, credit).await?];
-            let load = Arc::new(Global { pools, tutti, ledger: ledger.clone() });
+            let load = Arc::new(Global { pools, tutti, shape, ledger: ledger.clone() });
             let measurement = load::measure(&load, plan).await?;
             Measurement { rss_mb: Some(load.tutti.peak_rss_mb()?), ..measurement }
         }
@@ -74,12 +97,9 @@ impl Ledger {
     }
 }
 
-fn random_accounts() -> [usize; 2] {
-    AMOUNTS.map(|_| fastrand::usize(..ACCOUNTS))
-}
-
 struct Bare<DB: Server> {
     pools: [Pool<DB>; 2],
+    shape: Shape,
     ledger: Arc<Ledger>,
 }
 
@@ -87,7 +107,7 @@ impl<DB: Server> Load for Bare<DB> {
     type Receipt = ();
 
     async fn transact(&self) -> Result<()> {
-        let ids = random_accounts();
+        let ids = self.shape.accounts();
         for side in 0..2 {
             DB::execute(&self.pools[side], DB::add(ids[side], AMOUNTS[side])).await?;
         }
@@ -103,6 +123,7 @@ impl<DB: Server> Load for Bare<DB> {
 struct Global<DB: Server> {
     pools: [AtPool<DB>; 2],
     tutti: Tutti,
+    shape: Shape,
     ledger: Arc<Ledger>,
 }
 
@@ -110,20 +131,24 @@ impl<DB: Server> Load for Global<DB> {
     type Receipt = Xid;
 
     async fn transact(&self) -> Result<Xid> {
-        let ids = random_accounts();
-        let transfer = async {
+        let ids = self.shape.accounts();
+        let transfer = Box::pin(async {
             for side in 0..2 {
                 DB::add(ids[side], AMOUNTS[side]).execute(&self.pools[side]).await?;
             }
             Ok(())
-        };
+        });
+        if self.shape == Shape::Rollback {
+            return self.tutti.roll_back(transfer).await;
+        }
         let xid = self.tutti.transaction(transfer).await?;
         self.ledger.record(ids);
         Ok(xid)
     }
 
     async fn drain(&self, last: Vec<Xid>) -> Result<()> {
-        self.tutti.settled(&last).await?;
+        let state = if self.shape == Shape::Rollback { State::RolledBack } else { State::Committed };
+        self.tutti.settled_as(state, &last).await?;
         for pool in &self.pools {
             while DB::integers(pool.plain(), "SELECT count(*) FROM tutti_undo").await? != [0] {
                 tokio::time::sleep(Duration::from_millis(5)).await;
