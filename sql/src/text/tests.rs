@@ -177,6 +177,9 @@ fn a_text_is_refused_where_it_passes_a_limit() {
         let deep = "(".repeat(MAX_SQL_BYTES - 1) + "'";
         assert_eq!(kinds(&deep, flavor).unwrap_err(), "the SQL text has more than 10000 nested brackets");
         assert_eq!(kinds(&(deep + "'"), flavor).unwrap_err(), "the SQL text is longer than 64 MiB");
+        let names = |dots: usize| kinds(&format!("SELECT a{0}, b{0}", " . c".repeat(dots)), flavor);
+        assert_eq!(names(99), Ok(vec![Kind::Read]));
+        assert!(names(100).unwrap_err().contains("a name has more than 100 parts"));
     }
 }
 

@@ -15,6 +15,8 @@ pub const MAX_SQL_BYTES: usize = 64 << 20;
 
 /// The deepest nesting of brackets that is read. No database goes deeper.
 pub const MAX_NESTING: usize = 10_000;
+/// The most parts of a dotted name, which planners may read again from each part.
+const MAX_NAME_PARTS: usize = 100;
 
 /// A range of token positions.
 pub type Span = Range<usize>;
@@ -69,7 +71,7 @@ impl Tokens {
             ));
         }
         let mut tokens: Vec<Token> = Vec::with_capacity(text.len().min(WINDOW_BYTES) / 4);
-        let (mut open, mut escapes) = (Vec::new(), false);
+        let (mut open, mut escapes, mut parts) = (Vec::new(), false, 0);
         scan(text, syntax, WINDOW_BYTES, |lexeme, place| {
             let Some(kind) = kind_of(lexeme, syntax.flavor) else { return Ok(()) };
             let skip = tokens.len() as u32 + 1;
@@ -83,6 +85,18 @@ impl Tokens {
                     let opening =
                         open.pop().ok_or_else(|| Refusal::unreadable("a bracket closes nothing"))?;
                     tokens[opening].skip = skip;
+                }
+                Lexeme::Period => {
+                    let goes_on = tokens
+                        .iter()
+                        .nth_back(1)
+                        .is_some_and(|it| &text[it.start as usize..it.end as usize] == ".");
+                    parts = if goes_on { parts + 1 } else { 2 };
+                    if parts > MAX_NAME_PARTS {
+                        return Err(Refusal::unreadable(format!(
+                            "a name has more than {MAX_NAME_PARTS} parts"
+                        )));
+                    }
                 }
                 _ => {}
             }
