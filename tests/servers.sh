@@ -42,10 +42,10 @@ quietly() {
 }
 
 install_from_conda() {
-  local name=$1 package=$2
+  local name=$1 package=${*:2}
   need micromamba "It installs $package: see https://mamba.readthedocs.io. Servers of your own need none: see tests/run --help."
   quietly "install $package" micromamba create --yes --root-prefix "$cache/mamba" --prefix "$cache/$name" \
-    --override-channels --channel conda-forge "$package"
+    --override-channels --channel conda-forge "${@:2}"
 }
 
 # Unpacks the packages, and whichever of their dependencies the system lacks, into the cache. With its own
@@ -62,7 +62,7 @@ install_mariadb() {
   ln -s usr/bin "$cache/mariadb/bin"
 }
 
-# install_program NAME: puts a server, cargo-fuzz or any conda-forge package, in $cache/NAME unless it is there.
+# install_program NAME: puts a server, java, cargo-fuzz or any conda-forge package, in $cache/NAME unless it is there.
 install_program() (
   local name=$1
   umask 022
@@ -76,6 +76,7 @@ install_program() (
     postgres) install_from_conda "$name" postgresql=18 ;;
     postgres15) install_from_conda "$name" postgresql=15 ;;
     mysql) install_from_conda "$name" mysql-server=8.4 ;;
+    java) install_from_conda "$name" openjdk=17 maven ;;
     mariadb) install_mariadb ;;
     cargo-fuzz) quietly "install $name" cargo install --debug --locked --root "$cache/$name" "$name@0.13.2" ;;
     *) install_from_conda "$name" "$name" ;;

@@ -10,7 +10,7 @@ use serde::Serialize;
 use tokio::{task::JoinSet, time::timeout};
 
 /// How long the last transactions and their phase two may take.
-const DRAIN_LIMIT: Duration = Duration::from_secs(120);
+pub const DRAIN_LIMIT: Duration = Duration::from_secs(120);
 
 /// One workload on one system, ready to be called.
 pub trait Load: Send + Sync + 'static {
@@ -30,6 +30,12 @@ pub struct Plan {
     pub duration: Duration,
 }
 
+impl Plan {
+    pub fn warm_up(self) -> Self {
+        Self { duration: self.duration / 5, ..self }
+    }
+}
+
 #[derive(Clone, Serialize)]
 pub struct Measurement {
     pub callers: u32,
@@ -44,39 +50,45 @@ pub struct Measurement {
 }
 
 #[derive(Default)]
-struct Tally {
-    latencies: Vec<Duration>,
-    failed: u64,
-    an_error: Option<anyhow::Error>,
+pub struct Tally {
+    pub latencies: Vec<Duration>,
+    pub failed: u64,
+    pub an_error: Option<anyhow::Error>,
+    /// Until the last phase two was done.
+    pub elapsed: Duration,
+}
+
+impl Measurement {
+    pub fn new(plan: Plan, warm_up: Tally, measured: Tally) -> Result<Self> {
+        let Tally { mut latencies, failed, an_error, elapsed } = measured;
+        if let Some(error) = an_error.or(warm_up.an_error) {
+            eprintln!("One of the failures: {error:#}");
+        }
+        if latencies.is_empty() {
+            bail!("no transaction succeeded");
+        }
+        latencies.sort_unstable();
+        let percentile = |p: usize| latencies[(latencies.len() - 1) * p / 100].as_secs_f64() * 1e3;
+        Ok(Self {
+            callers: plan.callers,
+            per_second: latencies.len() as f64 / elapsed.as_secs_f64(),
+            p50_ms: percentile(50),
+            p99_ms: percentile(99),
+            failed: failed + warm_up.failed,
+            rss_mb: None,
+        })
+    }
 }
 
 /// Warms up, then measures.
 pub async fn measure(load: &Arc<impl Load>, plan: Plan) -> Result<Measurement> {
-    let warm_up = run(load, Plan { duration: plan.duration / 5, ..plan }).await?;
-    let start = Instant::now();
-    let Tally { mut latencies, failed, an_error } = run(load, plan).await?;
-    let elapsed = start.elapsed();
-
-    if let Some(error) = an_error.or(warm_up.an_error) {
-        eprintln!("One of the failures: {error:#}");
-    }
-    if latencies.is_empty() {
-        bail!("no transaction succeeded");
-    }
-    latencies.sort_unstable();
-    let percentile = |p: usize| latencies[(latencies.len() - 1) * p / 100].as_secs_f64() * 1e3;
-    Ok(Measurement {
-        callers: plan.callers,
-        per_second: latencies.len() as f64 / elapsed.as_secs_f64(),
-        p50_ms: percentile(50),
-        p99_ms: percentile(99),
-        failed: failed + warm_up.failed,
-        rss_mb: None,
-    })
+    let warm_up = run(load, plan.warm_up()).await?;
+    Measurement::new(plan, warm_up, run(load, plan).await?)
 }
 
-async fn run(load: &Arc<impl Load>, plan: Plan) -> Result<Tally> {
-    let end = Instant::now() + plan.duration;
+pub async fn run(load: &Arc<impl Load>, plan: Plan) -> Result<Tally> {
+    let start = Instant::now();
+    let end = start + plan.duration;
     let callers: JoinSet<_> = (0..plan.callers).map(|_| call_until(Arc::clone(load), end)).collect();
     let finish = async {
         let (mut total, mut receipts) = (Tally::default(), Vec::new());
@@ -87,7 +99,7 @@ async fn run(load: &Arc<impl Load>, plan: Plan) -> Result<Tally> {
             receipts.extend(receipt);
         }
         load.drain(receipts).await?;
-        Ok(total)
+        Ok(Tally { elapsed: start.elapsed(), ..total })
     };
     timeout(plan.duration + DRAIN_LIMIT, finish).await.context("the transactions never finished")?
 }

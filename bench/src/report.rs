@@ -4,7 +4,11 @@ use std::{mem, path::Path, time::Duration};
 
 use serde::Serialize;
 
-use crate::{load::Measurement, workloads::Timing};
+use crate::{
+    load::Measurement,
+    targets::Verdict,
+    workloads::{Timing, steady::Sample, wide::Comparison},
+};
 
 pub struct Report {
     json: bool,
@@ -17,6 +21,29 @@ pub struct Figure {
     pub name: &'static str,
     pub value: f64,
     pub unit: &'static str,
+}
+
+impl Figure {
+    pub fn amount(&self) -> String {
+        format!("{} {}", rounded(self.value), self.unit)
+    }
+}
+
+/// Three significant digits or so, with commas between thousands.
+pub fn rounded(value: f64) -> String {
+    match value {
+        0.0 => "0".into(),
+        ..1.0 => format!("{value:.3}"),
+        ..10.0 => format!("{value:.2}"),
+        ..100.0 => format!("{value:.1}"),
+        _ => {
+            let mut digits = format!("{value:.0}");
+            for at in (1..digits.len()).rev().skip(2).step_by(3) {
+                digits.insert(at, ',');
+            }
+            digits
+        }
+    }
 }
 
 #[derive(Serialize)]
@@ -64,8 +91,48 @@ impl Report {
             return Ok(());
         }
         self.head("workload           system figure");
-        println!("{workload:18} {system:6} {:22} {:9.3} {}", result.name, result.value, result.unit);
+        println!("{workload:18} {system:6} {:22} {:>9} {}", result.name, rounded(result.value), result.unit);
         Ok(())
+    }
+
+    pub fn print_comparison(&mut self, workload: &str, result: &Comparison) -> serde_json::Result<()> {
+        if self.json {
+            println!("{}", serde_json::to_string(&Line { workload, system: None, result })?);
+            return Ok(());
+        }
+        self.head("case                              bare ms   Tutti ms  x bare");
+        let Comparison { case, bare_ms, tutti_ms, ratio } = result;
+        println!("{case:30} {bare_ms:10.3} {tutti_ms:10.3} {ratio:7.2}");
+        Ok(())
+    }
+
+    pub fn print_sample(&mut self, result: &Sample) -> serde_json::Result<()> {
+        if self.json {
+            println!(
+                "{}",
+                serde_json::to_string(&Line { workload: "steady", system: Some("tutti"), result })?
+            );
+            return Ok(());
+        }
+        self.head("after s  per second  RSS MB  data MB  undo table MB  dead undo rows");
+        let Sample { seconds, per_second, rss_mb, data_mb, undo_mb, dead_rows } = result;
+        println!("{seconds:7.1} {per_second:11.0} {rss_mb:7.1} {data_mb:8.1} {undo_mb:14.1} {dead_rows:15}");
+        Ok(())
+    }
+
+    /// Beside JSON this goes to the standard error, so that every line of the output is a result.
+    pub fn print_verdicts(&self, verdicts: &[Verdict]) {
+        if verdicts.is_empty() {
+            return;
+        }
+        let mut table = format!("\n{:18} {:32} {:>9}\n", "workload", "target", "measured");
+        for Verdict { workload, target, measured, is_met } in verdicts {
+            table += &format!(
+                "{workload:18} {target:32} {measured:>9}  {}\n",
+                if *is_met { "met" } else { "MISSED" }
+            );
+        }
+        if self.json { eprint!("{table}") } else { print!("{table}") }
     }
 
     pub fn print_timing(&mut self, workload: &str, result: &Timing) -> serde_json::Result<()> {

@@ -1,6 +1,6 @@
 //! A real `tutti` process on its default settings.
 
-use std::{env, path::Path, process::Stdio};
+use std::{env, io::ErrorKind, os::unix::fs::MetadataExt, path::Path, process::Stdio};
 
 use anyhow::{Context, Result, ensure};
 use tempfile::TempDir;
@@ -9,23 +9,26 @@ use tokio::{
     process::{Child, Command},
 };
 use tutti_proto::{Xid, v1::State};
-use tutti_tm::{Client, Progress};
+use tutti_tm::{Client, ClientBuilder, Progress};
+use walkdir::WalkDir;
 
 use crate::memory;
 
 pub struct Tutti {
     pub client: Client,
     process: Child,
-    address: String,
+    url: String,
     data: TempDir,
+    flags: Vec<String>,
 }
 
 /// Starts the binary that was built beside this one, and returns where it listens.
-async fn serve(listen: &str, data: &Path) -> Result<(Child, String)> {
+async fn serve(listen: &str, data: &Path, flags: &[String]) -> Result<(Child, String)> {
     let program = env::current_exe()?.with_file_name("tutti");
     let mut process = Command::new(&program)
         .args(["serve", "--log", "warn", "--listen", listen, "--data-dir"])
         .arg(data)
+        .args(flags)
         .env_clear()
         .stdout(Stdio::piped())
         .kill_on_drop(true)
@@ -33,23 +36,35 @@ async fn serve(listen: &str, data: &Path) -> Result<(Child, String)> {
         .with_context(|| format!("cannot start {}", program.display()))?;
     let mut line = String::new();
     BufReader::new(process.stdout.as_mut().context("no output")?).read_line(&mut line).await?;
-    let address =
-        line.trim().strip_prefix("listening on http://").context("the coordinator did not start")?;
-    Ok((process, address.to_owned()))
+    let url = line.trim().strip_prefix("listening on ").context("the coordinator did not start")?;
+    Ok((process, url.to_owned()))
 }
 
 impl Tutti {
     /// Starts with an empty store.
     pub async fn start() -> Result<Self> {
+        Self::start_with(Vec::new(), |client| client).await
+    }
+
+    /// The same, with more flags, and a client that suits them.
+    pub async fn start_with(
+        flags: Vec<String>,
+        client: impl FnOnce(ClientBuilder) -> ClientBuilder,
+    ) -> Result<Self> {
         let data = TempDir::new()?;
-        let (process, address) = serve("127.0.0.1:0", data.path()).await?;
-        Ok(Self { client: Client::connect(format!("http://{address}")).await?, process, address, data })
+        let (process, url) = serve("127.0.0.1:0", data.path(), &flags).await?;
+        Ok(Self { client: client(Client::builder(&url)).connect().await?, process, url, data, flags })
+    }
+
+    pub fn url(&self) -> String {
+        self.url.clone()
     }
 
     /// Returns once it serves again.
     pub async fn kill_and_restart(&mut self) -> Result<()> {
         self.process.kill().await?;
-        self.process = serve(&self.address, self.data.path()).await?.0;
+        let (_, address) = self.url.split_once("://").context("no address")?;
+        self.process = serve(address, self.data.path(), &self.flags).await?.0;
         Ok(())
     }
 
@@ -69,6 +84,20 @@ impl Tutti {
         let rollback = tx.rollback().await;
         ensure!(rollback.progress == Progress::Done, "the rollback is not complete: {rollback:?}");
         Ok(rollback.xid)
+    }
+
+    /// The disk space of its data folder.
+    pub fn data_bytes(&self) -> Result<u64> {
+        let mut bytes = 0;
+        for entry in WalkDir::new(self.data.path()) {
+            match entry.and_then(|entry| entry.metadata()) {
+                Ok(file) => bytes += file.blocks() * 512,
+                // The store deletes files as it runs.
+                Err(error) if error.io_error().is_some_and(|error| error.kind() == ErrorKind::NotFound) => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(bytes)
     }
 
     pub fn rss_mb(&self) -> Result<f64> {

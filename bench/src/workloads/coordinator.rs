@@ -31,7 +31,7 @@ pub async fn measure(plan: Plan) -> Result<Measurement> {
 
 /// A resource that has nothing to do in phase two.
 #[derive(Default)]
-struct Empty {
+pub struct Empty {
     commits: AtomicU64,
 }
 

@@ -26,7 +26,7 @@ pub trait Server: AtDatabase + Database<Arguments: IntoArguments<Self>> {
         pool: &Pool<Self>,
         query: Query<'static, Self, Self::Arguments>,
     ) -> impl Future<Output = Result<()>> + Send;
-    async fn script(pool: &Pool<Self>, sql: &str) -> Result<()>;
+    fn script(pool: &Pool<Self>, sql: &str) -> impl Future<Output = Result<()>> + Send;
     async fn integers(pool: &Pool<Self>, sql: &'static str) -> Result<Vec<i64>>;
 }
 
@@ -77,17 +77,18 @@ pub fn pool_options<DB: Database>(connections: u32) -> PoolOptions<DB> {
 /// A new database whose accounts, numbered from zero, all have a balance of zero.
 pub struct Bank<DB: Server> {
     pub pool: Pool<DB>,
+    pub url: String,
     home: Home<DB>,
 }
 
-enum Home<DB: Server> {
+pub enum Home<DB: Server> {
     Server { admin: Pool<DB>, name: String },
     Folder(TempDir),
 }
 
 impl<DB: Server> Home<DB> {
     /// An empty database, and its URL.
-    async fn create() -> Result<(Self, String)> {
+    pub async fn create() -> Result<(Self, String)> {
         let Some(server) = DB::SERVER else {
             let folder = TempDir::new()?;
             let url = format!("sqlite://{}/bank.db?mode=rwc", folder.path().display());
@@ -101,6 +102,19 @@ impl<DB: Server> Home<DB> {
         url.set_path(&name);
         Ok((Self::Server { admin, name }, url.into()))
     }
+
+    pub async fn remove(&self) -> Result<()> {
+        match self {
+            Self::Server { admin, name } => {
+                // Phase two's own connections may still be open.
+                let force = if DB::SERVER == Postgres::SERVER { "WITH (FORCE)" } else { "" };
+                DB::script(admin, &format!("DROP DATABASE {name} {force}")).await?;
+                admin.close().await;
+            }
+            Self::Folder(folder) => std::fs::remove_dir_all(folder)?,
+        }
+        Ok(())
+    }
 }
 
 impl<DB: Server> Bank<DB> {
@@ -111,7 +125,7 @@ impl<DB: Server> Bank<DB> {
         DB::script(&pool, "CREATE TABLE accounts (id BIGINT PRIMARY KEY, balance BIGINT NOT NULL)").await?;
         DB::script(&pool, &format!("INSERT INTO accounts VALUES {}", rows.join(","))).await?;
         DB::script(&pool, DB::ANALYZE).await?;
-        Ok(Self { pool, home })
+        Ok(Self { pool, url, home })
     }
 
     pub async fn balances(&self) -> Result<Vec<i64>> {
@@ -120,13 +134,6 @@ impl<DB: Server> Bank<DB> {
 
     pub async fn remove(self) -> Result<()> {
         self.pool.close().await;
-        match self.home {
-            Home::Server { admin, name } => {
-                DB::script(&admin, &format!("DROP DATABASE {name}")).await?;
-                admin.close().await;
-            }
-            Home::Folder(folder) => folder.close()?,
-        }
-        Ok(())
+        self.home.remove().await
     }
 }

@@ -1,11 +1,15 @@
 //! What can be measured, and on which systems.
 
+mod banks;
 mod bulk;
 mod capacity;
 mod coordinator;
 mod databases;
 pub mod footprint;
+pub mod on_seata;
+pub mod steady;
 mod transfer;
+pub mod wide;
 
 use anyhow::{Result, bail};
 use clap::ValueEnum;
@@ -49,6 +53,8 @@ pub enum Workload {
     Memory,
     /// The time until a new coordinator serves
     Start,
+    /// `transfer-postgres` on Tutti for ten minutes, with its rate, memory and files at each tenth
+    Steady,
     /// One UPDATE of 10,000 and of 100,000 rows on PostgreSQL, and its undo, beside the plain statement
     BulkPostgres,
     /// The same on MySQL
@@ -57,17 +63,39 @@ pub enum Workload {
     BulkSqlite,
     /// Memory and recovery time with 100,000 open transactions that hold 1,000,000 locks
     Capacity,
+    /// Many kinds of statement, database and network, each briefly beside bare sqlx; see --cases
+    Wide,
 }
 
 impl Workload {
+    /// The comparison with Seata, which is run when no workload is named.
+    pub const TABLE: [Self; 10] = [
+        Self::Coordinator,
+        Self::TransferPostgres,
+        Self::TransferMysql,
+        Self::HotPostgres,
+        Self::HotMysql,
+        Self::RollbackPostgres,
+        Self::RollbackMysql,
+        Self::SinglePostgres,
+        Self::Memory,
+        Self::Start,
+    ];
+
     /// The server that it needs, by its name in `tests/servers.sh`.
     pub fn server(self) -> Option<&'static str> {
         match self {
-            Self::Coordinator | Self::Memory | Self::Start | Self::BulkSqlite | Self::Capacity => None,
+            Self::Coordinator
+            | Self::Memory
+            | Self::Start
+            | Self::BulkSqlite
+            | Self::Capacity
+            | Self::Wide => None,
             Self::TransferPostgres
             | Self::HotPostgres
             | Self::RollbackPostgres
             | Self::SinglePostgres
+            | Self::Steady
             | Self::BulkPostgres => Postgres::SERVER,
             Self::TransferMysql | Self::HotMysql | Self::RollbackMysql | Self::BulkMysql => MySql::SERVER,
         }
@@ -107,8 +135,9 @@ impl Workload {
     }
 
     /// The numbers of callers to try. The best one's result is reported.
-    pub fn callers(self) -> &'static [u32] {
+    pub fn callers(self, system: System) -> &'static [u32] {
         match self {
+            Self::Coordinator if system == System::Seata => &[16, 64, 256],
             Self::Coordinator => &[64, 256, 1024],
             Self::SinglePostgres => &[1],
             _ => &[16],
@@ -123,9 +152,9 @@ impl Workload {
         }
     }
 
+    /// On Tutti or on bare sqlx.
     pub async fn measure(self, system: System, plan: Plan) -> Result<Measurement> {
         match self.server() {
-            _ if system == System::Seata => bail!("Seata cannot be measured yet"),
             None => coordinator::measure(plan).await,
             Postgres::SERVER => transfer::measure::<Postgres>(self.shape(), system, plan).await,
             MySql::SERVER => transfer::measure::<MySql>(self.shape(), system, plan).await,

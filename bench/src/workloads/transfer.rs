@@ -1,29 +1,21 @@
 //! Moves one unit from a random account in one database to a random account in another.
 
-use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicI64, Ordering::Relaxed},
-    },
-    time::Duration,
-};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use sqlx::Pool;
 use tutti_proto::{Xid, v1::State};
 use tutti_rm::AtPool;
 
 use super::{
     System,
-    databases::{ACCOUNTS, Bank, Server},
+    banks::{AMOUNTS, Banks, Ledger},
+    databases::{ACCOUNTS, Server},
 };
 use crate::{
     load::{self, Load, Measurement, Plan},
     tutti::Tutti,
 };
-
-/// What a transfer adds to its account in each database.
-const AMOUNTS: [i64; 2] = [-1, 1];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Shape {
@@ -43,58 +35,24 @@ impl Shape {
 }
 
 pub async fn measure<DB: Server>(shape: Shape, system: System, plan: Plan) -> Result<Measurement> {
-    let banks = [Bank::<DB>::create(plan.callers).await?, Bank::create(plan.callers).await?];
+    let banks = Banks::<DB>::create(plan.callers).await?;
     let result = measure_in(&banks, shape, system, plan).await;
-    for bank in banks {
-        bank.remove().await?;
-    }
-    result
+    banks.check_and_remove(result).await
 }
 
 async fn measure_in<DB: Server>(
-    banks: &[Bank<DB>; 2],
+    banks: &Banks<DB>,
     shape: Shape,
     system: System,
     plan: Plan,
 ) -> Result<Measurement> {
-    let ledger = Arc::new(Ledger::new());
-    let [debit, credit] = banks.each_ref().map(|bank| bank.pool.clone());
-    let measurement = match system {
-        System::Bare => {
-            load::measure(&Arc::new(Bare { pools: [debit, credit], shape, ledger: ledger.clone() }), plan)
-                .await?
-        }
-        _ => {
-            let tutti = Tutti::start().await?;
-            let pools = [AtPool::new(&tutti.client, debit).await?, AtPool::new(&tutti.client, credit).await?];
-            let load = Arc::new(Global { pools, tutti, shape, ledger: ledger.clone() });
-            let measurement = load::measure(&load, plan).await?;
-            Measurement { rss_mb: Some(load.tutti.peak_rss_mb()?), ..measurement }
-        }
-    };
-    for (bank, expected) in banks.iter().zip(&ledger.0) {
-        let expected = expected.iter().map(|balance| balance.load(Relaxed));
-        ensure!(
-            expected.eq(bank.balances().await?),
-            "the balances do not match the transfers that succeeded"
-        );
+    if system == System::Bare {
+        let pools = banks.sides.each_ref().map(|bank| bank.pool.clone());
+        return load::measure(&Arc::new(Bare { pools, shape, ledger: banks.ledger.clone() }), plan).await;
     }
-    Ok(measurement)
-}
-
-/// The balance that every account should have.
-struct Ledger([Vec<AtomicI64>; 2]);
-
-impl Ledger {
-    fn new() -> Self {
-        Self(AMOUNTS.map(|_| (0..ACCOUNTS).map(|_| AtomicI64::new(0)).collect()))
-    }
-
-    fn record(&self, ids: [usize; 2]) {
-        for side in 0..2 {
-            self.0[side][ids[side]].fetch_add(AMOUNTS[side], Relaxed);
-        }
-    }
+    let load = Arc::new(Global::start(banks, shape).await?);
+    let measurement = load::measure(&load, plan).await?;
+    Ok(Measurement { rss_mb: Some(load.tutti.peak_rss_mb()?), ..measurement })
 }
 
 struct Bare<DB: Server> {
@@ -120,11 +78,21 @@ impl<DB: Server> Load for Bare<DB> {
     }
 }
 
-struct Global<DB: Server> {
+pub struct Global<DB: Server> {
     pools: [AtPool<DB>; 2],
-    tutti: Tutti,
+    pub tutti: Tutti,
     shape: Shape,
     ledger: Arc<Ledger>,
+}
+
+impl<DB: Server> Global<DB> {
+    pub async fn start(banks: &Banks<DB>, shape: Shape) -> Result<Self> {
+        let tutti = Tutti::start().await?;
+        let [debit, credit] =
+            banks.sides.each_ref().map(|bank| AtPool::new(&tutti.client, bank.pool.clone()));
+        let pools = [debit.await?, credit.await?];
+        Ok(Self { pools, tutti, shape, ledger: banks.ledger.clone() })
+    }
 }
 
 impl<DB: Server> Load for Global<DB> {
