@@ -51,7 +51,7 @@ const SESSION: &[&str] = &["SET", "RESET ALL", "SHOW", "PRAGMA"];
 impl Statement {
     /// Reads every statement of `text`, and refuses them all if one is of a kind that cannot be undone.
     pub fn read_all(text: &str, syntax: Syntax) -> Result<Vec<Self>, Refusal> {
-        let whole = open_live_comments(Tokens::read(text, syntax)?)?;
+        let whole = open_live_comments(part_minus_signs(Tokens::read(text, syntax)?)?)?;
         let spans = whole.split(whole.all(), ";");
         if spans == [whole.all()] {
             return Ok(vec![Self::new(whole)?]);
@@ -79,7 +79,8 @@ impl Statement {
             Flavor::MySql => &["LAST_INSERT_ID ( )", "ROW_COUNT ( )"],
             Flavor::Sqlite => &["LAST_INSERT_ROWID ( )", "CHANGES ( )"],
         };
-        self.tokens.all().any(|at| self.tokens.is_any(at, calls))
+        let is_word = |at: &usize| self.tokens.kind(*at) == Some(TokenKind::Word);
+        !calls.is_empty() && self.tokens.all().filter(is_word).any(|at| self.tokens.is_any(at, calls))
     }
 
     fn new(tokens: Tokens) -> Result<Self, Refusal> {
@@ -91,6 +92,20 @@ impl Statement {
         }
         Ok(Self { kind, tokens })
     }
+}
+
+/// MySQL's `a--b` is a subtraction only while no space follows the second sign, and any splice may put one there.
+fn part_minus_signs(tokens: Tokens) -> Result<Tokens, Refusal> {
+    let pairs: Vec<_> =
+        tokens.all().filter(|&at| tokens.is(at, "- -") && tokens.text(at..at + 2) == "--").collect();
+    if pairs.is_empty() {
+        return Ok(tokens);
+    }
+    let mut splice = Splice::new(&tokens);
+    for at in pairs {
+        splice.insert(at + 1, "");
+    }
+    Tokens::read(&splice.render(tokens.all()), tokens.syntax())
 }
 
 /// Takes the marks off each `/*! … */` that every supported server runs.

@@ -164,7 +164,9 @@ impl Tokens {
     /// Whether the tokens from `at` spell `phrase`: keywords or symbols, with a space between each two.
     /// A word after `.` or `@` is a name, so it never matches.
     pub fn is(&self, at: usize, phrase: &str) -> bool {
-        at < self.tokens.len()
+        // Nearly every call ends at the first byte.
+        let first = self.tokens.get(at).and_then(|token| self.text.as_bytes().get(token.start as usize));
+        first.zip(phrase.as_bytes().first()).is_some_and(|(a, b)| a.eq_ignore_ascii_case(b))
             && phrase.split(' ').zip(at..).all(|(word, at)| self.token(at).eq_ignore_ascii_case(word))
             && !(self.kind(at) == Some(TokenKind::Word) && self.is_qualified(at))
     }
