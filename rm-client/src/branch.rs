@@ -10,22 +10,33 @@ use uuid::Uuid;
 use crate::{
     Error,
     connection::Held,
-    dialect::{Dialect, NewUndo},
+    dialect::{CHUNK_BYTES, Dialect, Fence, NewUndo},
     locks::{Claim, Turn, millis},
     resource::Resource,
 };
 
-/// Well under the smallest default packet limit of any server.
-const CHUNK_BYTES: usize = 1 << 20;
-
 /// How long a registration may take, beyond its lock wait, before the server may free the fence.
 const REGISTRATION_ALLOWANCE: Duration = Duration::from_secs(20);
+
+impl<'a> Fence<'a> {
+    /// For a new branch, whose registration may `wait` for locks.
+    pub(crate) fn new(context: &'a Context, wait: Duration) -> Self {
+        // Ordered by time, so that the undo table's index grows at one end.
+        Self {
+            branch: Uuid::now_v7(),
+            xid: context.xid().as_str(),
+            idle_limit: wait + REGISTRATION_ALLOWANCE,
+        }
+    }
+}
 
 /// A local transaction that is ready to become a branch.
 pub(crate) struct Branch<DB: Dialect> {
     pub resource: Arc<Resource<DB>>,
     pub context: Context,
     pub record: UndoRecord,
+    /// Its id, if its statement has stored the record already.
+    pub stored_as: Option<Uuid>,
     pub locks: Vec<v1::LockSet>,
     pub turn: Turn,
 }
@@ -34,16 +45,20 @@ impl<DB: Dialect> Branch<DB> {
     /// Commits `held`'s transaction as this branch; after an error it is still open. Run it in a task of
     /// its own, so that cancellation cannot come between the registration and the commit.
     pub async fn commit(self, held: &mut Held<DB>) -> sqlx::Result<()> {
-        let Self { resource, context, record, locks, turn } = self;
-        // Ordered by time, so that the undo table's index grows at one end.
-        let id = Uuid::now_v7();
+        let Self { resource, context, record, stored_as, locks, turn } = self;
         let xid = context.xid().as_str();
-
-        let bytes = record.to_bytes();
-        drop(record);
-        let chunks = if bytes.is_empty() { vec![&bytes[..]] } else { bytes.chunks(CHUNK_BYTES).collect() };
-        let undo = NewUndo { branch: id, xid, chunks, idle_limit: turn.wait + REGISTRATION_ALLOWANCE };
-        DB::store_undo(&mut resource.session(held, &resource.schema()), undo).await?;
+        let id = match stored_as {
+            Some(id) => id,
+            None => {
+                let (fence, bytes) = (Fence::new(&context, turn.wait), record.to_bytes());
+                drop(record);
+                let chunks =
+                    if bytes.is_empty() { vec![&bytes[..]] } else { bytes.chunks(CHUNK_BYTES).collect() };
+                DB::store_undo(&mut resource.session(held, &resource.schema()), NewUndo { fence, chunks })
+                    .await?;
+                fence.branch
+            }
+        };
 
         context.ensure_open().map_err(Error::from)?;
         context.note_branch();
@@ -67,7 +82,7 @@ impl<DB: Dialect> Branch<DB> {
         }
         let report =
             v1::ReportRequest { xid: xid.to_owned(), branch_id: id.into(), committed: result.is_ok() };
-        resource.client.report(report);
+        context.report(report);
         result
     }
 }

@@ -9,7 +9,7 @@ use sqlx::{
 };
 use tutti_sql::{
     Refusal,
-    rows::{Changes, Image, Obstacle, Restoration, Table, TableName, Value},
+    rows::{BadRecord, Changes, Image, Obstacle, Restoration, Table, TableName, UndoRecord, Value},
     text::{Statement, Syntax},
 };
 use uuid::Uuid;
@@ -171,6 +171,13 @@ pub struct Session<'a, DB: Dialect> {
     /// Set it once the database holds changes of this statement, and clear it if they are taken back.
     /// A failure while it is set spoils the local transaction.
     pub wrote: bool,
+    /// Tables whose definitions the dialect has checked and locked. The list lasts until the local transaction
+    /// ends or goes back to a savepoint.
+    pub held_tables: Vec<Arc<Table>>,
+    /// Set if the statement is all that its branch does, and so may store the branch's undo rows itself.
+    pub fence: Option<Fence<'a>>,
+    /// Set it if the statement has done that.
+    pub stored_undo: bool,
 }
 
 /// What a captured statement did.
@@ -181,23 +188,56 @@ pub struct Captured<DB: Database> {
     pub changes: Vec<Changes>,
 }
 
-/// A branch's undo record, to be stored in rows numbered from zero. Row zero is the fence.
-pub struct NewUndo<'a> {
+/// The size of every chunk of an undo record but the last. It is part of the stored format, and well under the
+/// smallest default packet limit of any server.
+pub const CHUNK_BYTES: usize = 1 << 20;
+
+/// What a branch's undo rows hold besides its record. They are numbered from zero, and row zero is the fence.
+#[derive(Clone, Copy)]
+pub struct Fence<'a> {
     pub branch: Uuid,
     pub xid: &'a str,
-    /// The record's bytes, in pieces that fit any server's packet limit.
-    pub chunks: Vec<&'a [u8]>,
     /// From now on, the server should end the local transaction if it stays idle for this long.
     pub idle_limit: Duration,
 }
 
-/// A branch's undo rows, as read back.
+/// A branch's undo record, to be stored.
+pub struct NewUndo<'a> {
+    pub fence: Fence<'a>,
+    /// The record's bytes, in pieces of [`CHUNK_BYTES`].
+    pub chunks: Vec<&'a [u8]>,
+}
+
+/// A branch's undo record, as read back.
 pub struct StoredUndo {
     pub format: i32,
-    /// It has been undone already.
-    pub done: bool,
     /// The chunks, joined.
     pub bytes: Vec<u8>,
+}
+
+/// The records of those of some branches that were not undone yet; `None` if one of them never committed.
+pub type Claimed = Option<Vec<StoredUndo>>;
+
+/// Reads rows of the chunk's number, the format, the mark and the bytes, in the order of branch and chunk.
+#[cfg(any(feature = "mysql", feature = "sqlite"))]
+pub fn claimed<DB: Database>(rows: &[DB::Row], branches: usize) -> sqlx::Result<Claimed>
+where
+    usize: sqlx::ColumnIndex<DB::Row>,
+    for<'r> i32: sqlx::Decode<'r, DB>,
+    for<'r> &'r [u8]: sqlx::Decode<'r, DB>,
+{
+    use sqlx::Row;
+    let mut found = Vec::new();
+    for row in rows {
+        let [chunk, format, done] = [0, 1, 2].map(|at| row.try_get_unchecked::<i32, _>(at));
+        if chunk? == 0 {
+            found.push((done? == 0).then_some(StoredUndo { format: format?, bytes: Vec::new() }));
+        }
+        if let Some(Some(stored)) = found.last_mut() {
+            stored.bytes.extend_from_slice(row.try_get_unchecked(3)?);
+        }
+    }
+    Ok((found.len() == branches).then(|| found.into_iter().flatten().collect()))
 }
 
 /// One database's part of AT mode.
@@ -299,27 +339,24 @@ pub trait Dialect: Driver {
         server: &Self::Server,
     ) -> impl Future<Output = sqlx::Result<()>> + Send;
 
-    /// Starts a phase-two transaction. Its lock waits end in an error within a few seconds.
-    fn undo_begin(server: &Self::Server) -> SqlStr;
-
-    /// Waits until the branch's local transaction has ended, then locks and reads its undo rows. If there
-    /// are none, the engine rolls back whatever this wrote.
-    fn load_undo(
+    /// Starts a phase-two transaction, whose lock waits end in an error within a few seconds. In it, waits until
+    /// the branches' local transactions have ended, reads their undo rows, and marks them as undone. The engine
+    /// commits that only together with the undo.
+    fn claim_undo(
         session: &mut Session<'_, Self>,
-        branch: Uuid,
-    ) -> impl Future<Output = sqlx::Result<Option<StoredUndo>>> + Send;
+        branches: &[Uuid],
+    ) -> impl Future<Output = sqlx::Result<Claimed>> + Send;
+
+    /// Reads a record that [`claim_undo`](Self::claim_undo) has found.
+    fn read_undo(format: i32, bytes: Vec<u8>) -> Result<UndoRecord, BadRecord> {
+        UndoRecord::from_bytes(format, bytes.into())
+    }
 
     /// Undoes one statement. The rows are locked, and nobody else has changed or referred to them.
     fn restore(
         session: &mut Session<'_, Self>,
         step: &[Restoration],
     ) -> impl Future<Output = Fallible<()>> + Send;
-
-    /// Marks a branch as undone, in the same local transaction.
-    fn mark_undone(
-        session: &mut Session<'_, Self>,
-        branch: Uuid,
-    ) -> impl Future<Output = sqlx::Result<()>> + Send;
 
     /// Durably deletes the undo rows of up to a thousand finished branches, outside any transaction and
     /// without waiting for other branches.

@@ -110,7 +110,16 @@ impl<DB: Dialect> Resource<DB> {
     }
 
     pub fn session<'a>(&'a self, conn: &'a mut DB::Connection, schema: &'a Schema<DB>) -> Session<'a, DB> {
-        Session { conn, server: &self.server, catalog: &schema.catalog, autocommit: false, wrote: false }
+        Session {
+            conn,
+            server: &self.server,
+            catalog: &schema.catalog,
+            autocommit: false,
+            wrote: false,
+            held_tables: Vec::new(),
+            fence: None,
+            stored_undo: false,
+        }
     }
 
     /// The plan of `statement`, if it has been made.

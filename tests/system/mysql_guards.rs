@@ -25,6 +25,7 @@ on_databases!(
     tells_its_rows_from_those_of_a_race,
     a_wrong_argument_count_leaves_the_connection_usable,
     a_simple_write_reuses_a_few_statements,
+    a_transaction_checks_a_table_once,
 );
 
 const TABLE: &str =
@@ -402,4 +403,21 @@ async fn a_simple_write_reuses_a_few_statements(kind: Kind) {
         // One of the other two is the SHOW, and one is sent together with START TRANSACTION.
         assert_eq!(used, [0, 0, 2 + statements[usize::from(kind == Kind::MariaDb)]], "{sql}");
     }
+}
+
+async fn a_transaction_checks_a_table_once(kind: Kind) {
+    let rig = Rig::new(kind, TABLE).await;
+    let (sql, mut counts) = ("UPDATE t SET n = n + 1 WHERE id = 10", Vec::new());
+    rig.undoes(sql).await;
+    let mut local = rig.pool.local().begin().await.unwrap();
+    for steps in [&[sql][..], &[sql], &[sql], &["SAVEPOINT s", "ROLLBACK TO s", sql]] {
+        for &step in steps {
+            local.execute(step).await.unwrap();
+        }
+        let status = local.fetch_one("SHOW SESSION STATUS LIKE 'Questions'").await.unwrap();
+        counts.push(status.get_unchecked::<&str, _>(1).parse::<i64>().unwrap());
+    }
+    // Besides the SHOW. Going back to a savepoint may free the table's definition, so it is checked again.
+    let (held, checked) = if kind == Kind::MariaDb { (4, 5) } else { (3, 4) };
+    assert_eq!([counts[2] - counts[1] - 1, counts[3] - counts[2] - 3], [held, checked]);
 }

@@ -35,6 +35,8 @@ struct Frame {
 struct Shared {
     xid: Xid,
     client: Client,
+    /// Its decision will be sent on `client`.
+    owned: bool,
     state: Mutex<State>,
 }
 
@@ -53,7 +55,12 @@ struct State {
 
 impl Context {
     pub(crate) fn new(xid: Xid, client: Client) -> Self {
-        Self::frame(Arc::new(Shared { xid, client, state: Mutex::default() }), None)
+        Self::frame(Arc::new(Shared { xid, client, owned: false, state: Mutex::default() }), None)
+    }
+
+    /// For a transaction that `client` has just begun.
+    pub(crate) fn owned(xid: Xid, client: Client) -> Self {
+        Self::frame(Arc::new(Shared { xid, client, owned: true, state: Mutex::default() }), None)
     }
 
     fn frame(transaction: Arc<Shared>, caller: Option<Self>) -> Self {
@@ -83,6 +90,16 @@ impl Context {
             if frame.0.failed.load(SeqCst) {
                 self.doom_now("a write went on after the function that started it had failed");
             }
+        }
+    }
+
+    /// Tells how a branch's local commit ended. Nothing needs to hear of a success before the decision, so in the
+    /// owner's process that costs no message of its own.
+    pub fn report(&self, report: v1::ReportRequest) {
+        let link = &self.client().link;
+        match report.committed && self.0.transaction.owned && !self.state().ended {
+            true => link.tell_later(request::Body::Report(report)),
+            false => link.tell(request::Body::Report(report)),
         }
     }
 

@@ -36,7 +36,7 @@ impl Client {
         };
         let xid = begun.xid.parse::<Xid>().map_err(|error| Error::Protocol(error.to_string()))?;
         Ok(Transaction {
-            context: Context::new(xid, self.clone()),
+            context: Context::owned(xid, self.clone()),
             secret: begun.secret,
             timeout: Duration::from_millis(begun.timeout_ms),
             decided: false,

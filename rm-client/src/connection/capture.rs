@@ -14,7 +14,7 @@ use tutti_tm::Scope;
 use super::{AtConnection, Journal, context_of, held};
 use crate::{
     AtDatabase, Error,
-    dialect::{Captured, Failure, Output, Query},
+    dialect::{Captured, Failure, Fence, Output, Query},
     error::refused,
     locks::{Claim, Turn, lock_sets},
     resource::{MAX_RELOADS, Planned},
@@ -143,7 +143,8 @@ impl<DB: AtDatabase> AtConnection<DB> {
         let mut output = Vec::new();
         for statement in statements {
             let part = (query.sql.as_str() != &**statement.tokens.source()).then(|| alone(statement, query));
-            let mut items = self.run(statement, part.as_ref().unwrap_or(query), &mut turn).await?;
+            let mut items =
+                self.run(statement, part.as_ref().unwrap_or(query), statements.len() == 1, &mut turn).await?;
             output.append(&mut items);
         }
         if self.journal()?.implicit {
@@ -152,14 +153,15 @@ impl<DB: AtDatabase> AtConnection<DB> {
         Ok(output)
     }
 
-    /// Runs one statement in the open local transaction, and journals what it did.
+    /// Runs one statement in the open local transaction, and journals what it did. It may be `alone` in its text.
     async fn run(
         &mut self,
         statement: &Statement,
         query: &Query<DB>,
+        alone: bool,
         turn: &mut Turn,
     ) -> Result<Vec<Output<DB>>, Stop> {
-        let Captured { output, changes } = self.execute(statement, query).await?;
+        let Captured { output, changes } = self.execute(statement, query, alone, turn.wait).await?;
         let mut locks = Locks::default();
         changes.iter().for_each(|changes| locks.add(changes));
         let scope = self.scope();
@@ -184,12 +186,19 @@ impl<DB: AtDatabase> AtConnection<DB> {
         Ok(output)
     }
 
-    async fn execute(&mut self, statement: &Statement, query: &Query<DB>) -> Result<Captured<DB>, Stop> {
+    async fn execute(
+        &mut self,
+        statement: &Statement,
+        query: &Query<DB>,
+        alone: bool,
+        wait: Duration,
+    ) -> Result<Captured<DB>, Stop> {
         let planned = self.plan(statement).await?;
         let resource = self.pool.resource().clone();
         let journal = self.journal()?;
         journal.fresh = false;
         let (autocommit, context) = (journal.implicit, journal.context().cloned());
+        let held_tables = std::mem::take(&mut journal.held_tables);
         let held = held(&mut self.held)?;
         let Some((schema, plan)) = planned else {
             let output =
@@ -201,10 +210,16 @@ impl<DB: AtDatabase> AtConnection<DB> {
         };
         held.busy = true;
         let mut session = resource.session(held, &schema);
-        session.autocommit = autocommit;
+        (session.autocommit, session.held_tables) = (autocommit, held_tables);
+        session.fence =
+            context.as_ref().filter(|_| autocommit && alone).map(|context| Fence::new(context, wait));
         let captured = resource.watched(context.as_ref(), DB::capture(&mut session, &plan, query)).await;
-        let wrote = session.wrote;
+        let held_tables = std::mem::take(&mut session.held_tables);
+        let (wrote, stored) =
+            (session.wrote, session.fence.filter(|_| session.stored_undo).map(|it| it.branch));
         held.busy = false;
+        self.journal()?.stored_as = stored;
+        self.journal()?.held_tables = held_tables;
         if wrote && captured.is_err() {
             self.journal()?.spoil("a write failed, or was refused, after it had changed rows");
         }

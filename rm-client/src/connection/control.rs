@@ -127,7 +127,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
         let (locks, record) = journal.take_changes();
         // From here on it is never the user's again, even if this future is dropped.
         journal.implicit = true;
-        let context = journal.context().cloned();
+        let (context, stored_as) = (journal.context().cloned(), journal.stored_as);
         let locks = lock_sets(locks)?;
         let wanted = turn.wait.is_zero().then(|| locks.clone());
         let resource = self.pool.resource().clone();
@@ -137,7 +137,9 @@ impl<DB: AtDatabase> AtConnection<DB> {
                 Ok(()) => held(&mut self.held)?.commit().await,
                 Err(error) => Err(error.into()),
             },
-            Some(context) => self.commit_branch(Branch { resource, context, record, locks, turn }).await,
+            Some(context) => {
+                self.commit_branch(Branch { resource, context, record, stored_as, locks, turn }).await
+            }
         };
         result.map_err(|error| Stop::over_locks(error, wanted))?;
         self.journal = None;

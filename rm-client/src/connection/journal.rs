@@ -1,12 +1,15 @@
 //! What a local transaction has changed so far, following its savepoints.
 
+use std::sync::Arc;
+
 use sqlx::SqlStr;
 use tutti_sql::{
     Refusal,
-    rows::{Locks, RecordedStep, UndoRecord},
+    rows::{Locks, RecordedStep, Table, UndoRecord},
     text::Control,
 };
 use tutti_tm::{Context, Scope};
+use uuid::Uuid;
 
 use crate::Error;
 
@@ -22,6 +25,10 @@ pub(crate) struct Journal {
     pub fresh: bool,
     /// The savepoint of a nested transaction that was dropped, and has yet to be rolled back to.
     pub dropped_savepoint: Option<String>,
+    /// The branch as which its one statement has stored the undo record.
+    pub stored_as: Option<Uuid>,
+    /// See [`Session::held_tables`](crate::dialect::Session::held_tables).
+    pub held_tables: Vec<Arc<Table>>,
     spoiled: Option<&'static str>,
     entries: Vec<Entry>,
     /// Each with the number of entries before it.
@@ -44,6 +51,8 @@ impl Journal {
             implicit,
             fresh: true,
             dropped_savepoint: None,
+            stored_as: None,
+            held_tables: Vec::new(),
             spoiled: None,
             entries,
             savepoints,
@@ -107,6 +116,7 @@ impl Journal {
                 } else {
                     self.entries.truncate(self.savepoints[at].1);
                     self.savepoints.truncate(at + 1);
+                    self.held_tables.clear();
                     self.spoiled = None;
                 }
             }

@@ -116,6 +116,11 @@ impl<'a> Capture<'a, '_> {
                 Box::pin(rehearse(self.session, &known, changes)).await?;
             }
         }
+        for Target { known, .. } in &self.plan.targets {
+            if !self.session.autocommit && !known.is_held(self.session) {
+                self.session.held_tables.push(known.layout.table.clone());
+            }
+        }
         Ok(captured)
     }
 
@@ -208,7 +213,12 @@ impl<'a> Capture<'a, '_> {
 
     /// Whether the check can wait for the read after the write, and so cost no round trip.
     pub fn can_guard_late(&self) -> bool {
-        self.session.autocommit && self.session.server.vouches && self.care == Care::Usual
+        // A failure would spoil the user's own transaction, so there it must be all but impossible.
+        let is_settled = || {
+            self.plan.targets.iter().all(|target| target.known.is_held(self.session))
+                && Settings::cannot_alter(&self.plan.tokens)
+        };
+        (self.session.autocommit || is_settled()) && self.session.server.vouches && self.care == Care::Usual
     }
 
     /// Runs the write. One that is not `sure` to be captured can be taken back.

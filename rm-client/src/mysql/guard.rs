@@ -5,7 +5,8 @@
 //! returns an integer argument as a double too, until the statement is prepared anew; and the server does
 //! that whenever one of its tables is altered, shadowed, or gains a trigger or a referring key. So a statement
 //! is *armed* with a double after the catalogue has been checked, and while it stays armed it vouches for the
-//! table. Its text holds a fingerprint of what was checked. MariaDB has no such sign, and is asked every time.
+//! table. Its text holds a fingerprint of what was checked. MariaDB has no such sign, and is asked in
+//! every transaction.
 
 use std::sync::Arc;
 
@@ -17,7 +18,7 @@ use sqlx::{
 };
 use tutti_sql::{
     Refusal,
-    mysql::{Argument, Layout, SETTINGS, Settings},
+    mysql::{Argument, Layout, Lookup, SETTINGS, Settings},
     rows::{Image, Value},
     text::Tokens,
 };
@@ -34,7 +35,7 @@ pub(super) struct Guard {
     /// They take a writer's and a reader's metadata lock, and no row's.
     bare: [SqlStr; 2],
     /// These also read the rows that have one value of some columns.
-    fetches: Mutex<HashMap<Vec<usize>, SqlStr>>,
+    fetches: Mutex<HashMap<Lookup, SqlStr>>,
 }
 
 /// What is to be made sure of.
@@ -72,36 +73,44 @@ impl Known {
             let rows = run(session, sql, false, &[]).await?;
             return self.vouch(session, check, rows.first().ok_or(Failure::Stale)?, sql, &[]).await;
         }
-        let Layout { quoted, .. } = &*self.layout;
-        let sql = format!(
-            "SELECT {SETTINGS} AS '', {}; SHOW CREATE TABLE {quoted}",
-            touch(&self.layout, check.shared)
-        );
+        let mut sql = format!("SELECT {SETTINGS} AS '', {}", touch(&self.layout, check.shared));
+        // MariaDB's metadata lock does not keep another table from gaining a key that refers to this one.
+        let is_settled = check.reliance == Reliance::Own && self.is_held(session);
+        if !is_settled {
+            sql += &format!("; SHOW CREATE TABLE {}", self.layout.quoted);
+        }
         let rows: Vec<_> = ask(session.conn, sql).await?.into_iter().flatten().collect();
-        let [settings, shown] = &rows[..] else { return Err(Failure::Stale) };
-        self.refuse_shadow(shown)?;
-        self.survey(session.server, check.reliance).await?;
-        Ok(Settings::read(&text(settings, 0), &session.server.database, check.tokens)?)
+        if !is_settled {
+            self.refuse_shadow(rows.get(1).ok_or(Failure::Stale)?)?;
+            self.survey(session.server, check.reliance).await?;
+        }
+        let settings = text(rows.first().ok_or(Failure::Stale)?, 0);
+        Ok(Settings::read(&settings, &session.server.database, check.tokens)?)
     }
 
-    /// Locks and reads the rows that have one value of `columns`, if that can be bound.
+    /// Whether an earlier statement of this transaction has checked the table, and locked its definition.
+    pub fn is_held(&self, session: &Session<'_, MySql>) -> bool {
+        session.held_tables.iter().any(|table| Arc::ptr_eq(table, &self.layout.table))
+    }
+
+    /// Locks and reads the rows that have one value of the columns, if that can be bound.
     /// With a `check`, it makes that too, on MySQL in the same round trip.
     pub async fn fetch_one(
         &self,
         session: &mut Session<'_, MySql>,
-        columns: &[usize],
+        lookup: &Lookup,
         value: &[Value],
         check: Option<Check<'_>>,
     ) -> Fallible<Option<Vec<Image>>> {
         let sql = {
             let mut fetches = self.guard.fetches.lock();
-            let make = || vouching(&self.guard.fingerprint, &self.layout.select_one(columns));
+            let make = || vouching(&self.guard.fingerprint, &self.layout.select_one(lookup));
             fetches
-                .get(columns)
+                .get(lookup)
                 .cloned()
-                .unwrap_or_else(|| fetches.entry(columns.to_vec()).or_insert_with(make).clone())
+                .unwrap_or_else(|| fetches.entry(lookup.clone()).or_insert_with(make).clone())
         };
-        let Some(arguments) = self.layout.arguments(columns, value) else {
+        let Some(arguments) = self.layout.arguments(&lookup.columns, value) else {
             return Ok(None);
         };
         let rows = run(session, &sql, false, &arguments).await?;

@@ -62,7 +62,7 @@ impl<'a> Capture<'a, '_> {
         let id = |row: u64| vec![plan.layout.counter_value(counter, first.wrapping_add(row * step))];
         let ids: Vec<_> = (0..affected(&output) as u64).map(id).collect();
         let check = settings.is_none().then(|| self.check());
-        let images = self.known().fetch(self.session, &[counter], &ids, check).await?;
+        let images = self.known().fetch(self.session, &Lookup::by(&[counter]), &ids, check).await?;
         Ok(inserted(plan, output, images))
     }
 
@@ -192,7 +192,7 @@ impl<'a> Capture<'a, '_> {
 
     /// Locks and reads the latest version of each of `rows`.
     async fn lock(&mut self, rows: &[Image]) -> Fallible<Vec<Image>> {
-        self.known().fetch_rows(self.session, &identities(&self.known().layout.table, rows), None).await
+        self.known().fetch_rows(self.session, &identities(&self.known().layout.table, rows)).await
     }
 
     async fn by_keys(&mut self, forecast: &Forecast, expected: &Expected<'_>) -> Fallible<Vec<Image>> {

@@ -55,13 +55,13 @@ impl Capture<'_, '_> {
         let output = self.write(query, (pinned || plan.aim == Aim::Point) && !cascades && is_plain).await?;
 
         let mut changes: Vec<Changes> = Vec::new();
-        for ((target, before), next) in targets.iter().zip(rows).zip(next) {
+        for (((target, planned), before), next) in targets.iter().zip(&plan.targets).zip(rows).zip(next) {
             let table = &target.known.layout.table;
             let check = late.then(|| self.check());
             let after = match plan.verb {
                 // MySQL may stop early once a cascade has deleted a row that it was about to.
                 Verb::Delete if plan.thorough && affected(&output) == before.len() => Vec::new(),
-                _ => target.known.fetch_rows(self.session, &next, check).await?,
+                _ => target.known.fetch(self.session, &planned.again, &next, check).await?,
             };
             let rows = pair(table, before, &next, after);
             if plan.verb == Verb::Update && rows.iter().any(|row| row.after.is_none()) {

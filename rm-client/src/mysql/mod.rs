@@ -21,6 +21,7 @@ use sqlx::{
     mysql::MySqlDatabaseError,
 };
 use tutti_sql::{
+    mysql::Lookup,
     rows::{Image, Restoration, Table, TableName, Value},
     text::Statement,
 };
@@ -28,7 +29,7 @@ use uuid::Uuid;
 
 use self::{catalog::Reliance, guard::Check, server::Server};
 use crate::dialect::{
-    Captured, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, StoredUndo, side_pool,
+    Captured, Claimed, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, side_pool,
 };
 
 /// The most connections that a pool opens to see what is committed.
@@ -102,7 +103,7 @@ impl Dialect for MySql {
     ) -> Fallible<Vec<Image>> {
         let known = session.catalog.get(&table.name).ok_or(Failure::Stale)?;
         let check = Check { reliance: Reliance::All, tokens: None, shared: false };
-        match known.fetch(session, columns, values, Some(check)).await {
+        match known.fetch(session, &Lookup::by(columns), values, Some(check)).await {
             Err(Failure::Sql(error)) if is_rejection(&error) => {
                 known.survey(session.server, Reliance::All).await?;
                 Err(error.into())
@@ -119,12 +120,8 @@ impl Dialect for MySql {
         restore::adopt(conn).await
     }
 
-    fn undo_begin(_: &Server) -> SqlStr {
-        SqlStr::from_static(Self::BEGIN)
-    }
-
-    async fn load_undo(session: &mut Session<'_, Self>, branch: Uuid) -> sqlx::Result<Option<StoredUndo>> {
-        let stored = undo::load(session, branch).await;
+    async fn claim_undo(session: &mut Session<'_, Self>, branches: &[Uuid]) -> sqlx::Result<Claimed> {
+        let stored = undo::claim(session, branches).await;
         if let Err(error) = &stored {
             evict::after(error, session.server).await;
         }
@@ -133,10 +130,6 @@ impl Dialect for MySql {
 
     async fn restore(session: &mut Session<'_, Self>, step: &[Restoration]) -> Fallible<()> {
         evict::if_blocked(restore::restore(session, step).await, session.server).await
-    }
-
-    async fn mark_undone(session: &mut Session<'_, Self>, branch: Uuid) -> sqlx::Result<()> {
-        undo::mark(session, branch).await
     }
 
     async fn forget(session: &mut Session<'_, Self>, branches: &[Uuid]) -> sqlx::Result<()> {

@@ -87,7 +87,7 @@ pub(super) async fn rehearse(
         .await?;
     let tried = async {
         put_back(session, known, &restoration, true).await?;
-        Ok(restoration.verify(&known.fetch_rows(session, &restoration.restored_keys(), None).await?)?)
+        Ok(restoration.verify(&known.fetch_rows(session, &restoration.restored_keys()).await?)?)
     };
     let tried: Fallible<()> = tried.await;
     let ended = ask(session.conn, format!("SET {give_back}; ROLLBACK TO SAVEPOINT tutti_rehearsal")).await;
@@ -134,7 +134,7 @@ async fn put_back(
         insert_columns.iter().for_each(|&at| mended[at] = old[at].clone());
         (mended != now).then_some(Change { before: Some(now), after: Some(mended) })
     };
-    let found = known.fetch_rows(session, &Vec::from_iter(wanted.keys().cloned()), None).await?;
+    let found = known.fetch_rows(session, &Vec::from_iter(wanted.keys().cloned())).await?;
     let mends: Vec<_> = found.into_iter().filter_map(mend).collect();
     for trigger in known
         .layout

@@ -15,23 +15,23 @@ use super::{
 use crate::dialect::{Fallible, Session};
 
 impl Known {
-    /// Locks and reads the rows whose `columns` have one of `values`, and makes `check` if there is one.
+    /// Locks and reads the rows whose columns have one of `values`, and makes `check` if there is one.
     pub async fn fetch(
         &self,
         session: &mut Session<'_, MySql>,
-        columns: &[usize],
+        lookup: &Lookup,
         values: &[Vec<Value>],
         check: Option<Check<'_>>,
     ) -> Fallible<Vec<Image>> {
         if let [value] = values
-            && let Some(images) = self.fetch_one(session, columns, value, check).await?
+            && let Some(images) = self.fetch_one(session, lookup, value, check).await?
         {
             return Ok(images);
         }
         if let Some(check) = check {
             self.check(session, check).await?;
         }
-        Ok(search(session, &self.layout, &Lookup::by(columns), values, false).await?)
+        Ok(search(session, &self.layout, lookup, values, false).await?)
     }
 
     /// As [`fetch`](Self::fetch), by identity.
@@ -39,9 +39,8 @@ impl Known {
         &self,
         session: &mut Session<'_, MySql>,
         keys: &[Vec<Value>],
-        check: Option<Check<'_>>,
     ) -> Fallible<Vec<Image>> {
-        self.fetch(session, &self.layout.table.identity.columns, keys, check).await
+        self.fetch(session, &Lookup::by(&self.layout.table.identity.columns), keys, None).await
     }
 }
 

@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
-use sqlx::{AssertSqlSafe, MySql, Row, SqlSafeStr, SqlStr};
+use sqlx::{AssertSqlSafe, MySql, SqlSafeStr, SqlStr};
+use tutti_sql::mysql::BEGIN;
 use uuid::Uuid;
 
-use crate::dialect::{NewUndo, Session, StoredUndo};
+use super::wire::ask;
+use crate::dialect::{Claimed, NewUndo, Session, claimed};
 
 /// The statements on `tutti_undo`.
 pub(super) struct UndoTable {
     store: SqlStr,
-    load: SqlStr,
-    mark: SqlStr,
+    /// The table, for statements that find rows in it.
+    indexed: String,
     forget: SqlStr,
 }
 
@@ -26,26 +28,24 @@ impl UndoTable {
                  VALUES (?, ?, ?, {}, ?, UTC_TIMESTAMP(), CONNECTION_ID(), ?)",
                 tutti_sql::rows::UNDO_FORMAT
             )),
-            load: sql(format!(
-                "SELECT format, done, bytes FROM {table} WHERE branch = ? ORDER BY chunk FOR UPDATE"
-            )),
-            mark: sql(format!("UPDATE {table} SET done = TRUE WHERE branch = ? AND chunk = 0")),
             forget: sql(format!(
                 "DELETE u FROM JSON_TABLE(?, '$[*]' COLUMNS (id CHAR(32) PATH '$')) k \
                  STRAIGHT_JOIN {table} ON u.branch = UNHEX(k.id)"
             )),
+            indexed: table,
         }
     }
 }
 
 pub(super) async fn store(session: &mut Session<'_, MySql>, undo: NewUndo<'_>) -> sqlx::Result<()> {
     for (number, chunk) in (0i32..).zip(undo.chunks) {
-        let insert =
-            sqlx::query(session.server.undo.store.clone()).bind(&undo.branch.as_bytes()[..]).bind(number);
+        let insert = sqlx::query(session.server.undo.store.clone())
+            .bind(&undo.fence.branch.as_bytes()[..])
+            .bind(number);
         insert
-            .bind(undo.xid.as_bytes())
+            .bind(undo.fence.xid.as_bytes())
             .bind(chunk)
-            .bind(u32::try_from(undo.idle_limit.as_secs()).unwrap_or(u32::MAX))
+            .bind(u32::try_from(undo.fence.idle_limit.as_secs()).unwrap_or(u32::MAX))
             .execute(&mut *session.conn)
             .await?;
     }
@@ -53,17 +53,14 @@ pub(super) async fn store(session: &mut Session<'_, MySql>, undo: NewUndo<'_>) -
 }
 
 /// The locking read waits for a row that is inserted and not yet committed.
-pub(super) async fn load(session: &mut Session<'_, MySql>, branch: Uuid) -> sqlx::Result<Option<StoredUndo>> {
-    let query = sqlx::query(session.server.undo.load.clone()).bind(&branch.as_bytes()[..]);
-    let rows = query.fetch_all(&mut *session.conn).await?;
-    let Some(first) = rows.first() else { return Ok(None) };
-    let chunks = rows.iter().map(|row| row.try_get(2)).collect::<sqlx::Result<Vec<&[u8]>>>()?;
-    Ok(Some(StoredUndo { format: first.try_get(0)?, done: first.try_get(1)?, bytes: chunks.concat() }))
-}
-
-pub(super) async fn mark(session: &mut Session<'_, MySql>, branch: Uuid) -> sqlx::Result<()> {
-    let query = sqlx::query(session.server.undo.mark.clone()).bind(&branch.as_bytes()[..]);
-    query.execute(&mut *session.conn).await.map(drop)
+pub(super) async fn claim(session: &mut Session<'_, MySql>, branches: &[Uuid]) -> sqlx::Result<Claimed> {
+    let ids: Vec<_> = branches.iter().map(|branch| format!("X'{}'", branch.simple())).collect();
+    let (table, ids) = (&session.server.undo.indexed, ids.join(", "));
+    let sql = format!(
+        "{BEGIN}; SELECT chunk, format, done, bytes FROM {table} WHERE branch IN ({ids}) ORDER BY branch, chunk \
+         FOR UPDATE; UPDATE {table} SET done = TRUE WHERE branch IN ({ids}) AND chunk = 0"
+    );
+    claimed::<MySql>(&Vec::from_iter(ask(session.conn, sql).await?.into_iter().flatten()), branches.len())
 }
 
 pub(super) async fn forget(session: &mut Session<'_, MySql>, branches: &[Uuid]) -> sqlx::Result<()> {

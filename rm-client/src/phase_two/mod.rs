@@ -3,6 +3,7 @@
 mod backlog;
 mod connections;
 mod references;
+mod together;
 mod undo;
 mod verdict;
 
@@ -20,6 +21,7 @@ use uuid::Uuid;
 use self::{
     backlog::{Admission, Backlog, Place},
     connections::{Connections, MAX_IDLE},
+    together::Gathering,
     verdict::Ending,
 };
 use crate::{
@@ -46,6 +48,7 @@ struct Shared<DB: Dialect> {
     resource: Arc<Resource<DB>>,
     connections: Connections<DB>,
     undo_permits: Semaphore,
+    gathering: Gathering,
     /// Undos that ran out of time, with what they get next: a large one must finish in the end.
     slow: Mutex<VecDeque<(Uuid, Duration)>>,
 }
@@ -72,7 +75,8 @@ impl<DB: Dialect> PhaseTwo<DB> {
             connections.open().await?;
         }
         let undo_permits = Semaphore::new(DB::UNDO_CONNECTIONS);
-        let shared = Arc::new(Shared { resource, connections, undo_permits, slow: Mutex::default() });
+        let (gathering, slow) = Default::default();
+        let shared = Arc::new(Shared { resource, connections, undo_permits, gathering, slow });
         let (finished, queue) = mpsc::unbounded_channel();
         tokio::spawn(shared.clone().forget_in_batches(queue));
         Ok(Self { shared, undos: Backlog::default(), cleanups: Backlog::default(), finished })
@@ -97,6 +101,8 @@ impl<DB: Dialect> PhaseTwo<DB> {
         };
         if cleanup {
             drop(self.finished.send(job));
+        } else if action == Action::Rollback && job.order.reported {
+            self.shared.gather(job);
         } else {
             tokio::spawn(self.shared.clone().undo_in_turn(job));
         }
@@ -121,7 +127,7 @@ impl<DB: Dialect> Shared<DB> {
         let Place { branch, action, .. } = job.place;
         let mut conn = self.connections.take().await?;
         let limit = self.time_for(branch);
-        let outcome = timeout(limit, undo::carry_out(&self.resource, &mut conn, branch, action)).await;
+        let outcome = timeout(limit, undo::carry_out(&self.resource, &mut conn, &[branch], action)).await;
         if outcome.is_err() {
             let mut slow = self.slow.lock();
             slow.truncate(MAX_SLOW - 1);

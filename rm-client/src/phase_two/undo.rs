@@ -1,37 +1,39 @@
-//! Undoes one branch in one local transaction, or nothing of it.
+//! Undoes branches in one local transaction, or nothing of them.
 
 use std::{mem, sync::Arc};
 
-use sqlx_core::transaction::TransactionManager;
 use tutti_proto::v1::{Action, Verdict};
 use tutti_sql::rows::{Obstacle, Restoration, Table, TableName, TableUndo, UndoRecord};
 use uuid::Uuid;
 
 use super::references::References;
 use crate::{
-    dialect::{Dialect, Failure, Fallible, Session},
+    dialect::{Dialect, Failure, Fallible, Query, Session, StoredUndo},
     resource::{MAX_RELOADS, Resource},
 };
 
-/// Undoes `branch`, or for a probe only waits for its fence. After [`Failure::Sql`], `conn` is of no more use.
+/// A larger record is undone alone.
+const MAX_SHARING_BYTES: usize = 16 << 10;
+
+/// Undoes `branches`, or for a probe only waits for their fences. After [`Failure::Sql`], `conn` is of no more use.
 pub(super) async fn carry_out<DB: Dialect>(
     resource: &Resource<DB>,
     conn: &mut DB::Connection,
-    branch: Uuid,
+    branches: &[Uuid],
     action: Action,
 ) -> Fallible<Verdict> {
     let _turn = resource.write_turn().await;
     let mut schema = resource.schema();
     let mut reloads = 0;
     loop {
-        DB::TransactionManager::begin(conn, Some(DB::undo_begin(&resource.server))).await?;
-        let outcome = attempt(&mut resource.session(conn, &schema), branch, action).await;
-        if matches!(outcome, Ok(Verdict::Done)) {
-            DB::TransactionManager::commit(conn).await?;
+        let outcome = attempt(&mut resource.session(conn, &schema), branches, action).await;
+        if action == Action::Rollback && matches!(outcome, Ok(Verdict::Done)) {
+            Query::<DB>::raw("COMMIT").run(conn).await?;
             return outcome;
         }
-        let ended = DB::TransactionManager::rollback(conn).await;
+        let ended = Query::<DB>::raw("ROLLBACK").run(conn).await.map(drop);
         let again = match &outcome {
+            _ if branches.len() > 1 => false,
             Err(Failure::Stale) => reloads < MAX_RELOADS,
             // A person is called only on a fresh look at the schema.
             Err(Failure::Stuck(_) | Failure::Refused(_)) => reloads == 0,
@@ -52,14 +54,19 @@ pub(super) async fn carry_out<DB: Dialect>(
 
 async fn attempt<DB: Dialect>(
     session: &mut Session<'_, DB>,
-    branch: Uuid,
+    branches: &[Uuid],
     action: Action,
 ) -> Fallible<Verdict> {
-    let Some(stored) = DB::load_undo(session, branch).await? else { return Ok(Verdict::Absent) };
-    if action == Action::Rollback && !stored.done {
-        let record = UndoRecord::from_bytes(stored.format, stored.bytes.into());
-        undo(session, &record.map_err(|error| Obstacle::new(error.to_string()))?).await?;
-        DB::mark_undone(session, branch).await?;
+    let Some(pending) = DB::claim_undo(session, branches).await? else { return Ok(Verdict::Absent) };
+    if branches.len() > 1 && pending.iter().any(|stored| stored.bytes.len() > MAX_SHARING_BYTES) {
+        return Ok(Verdict::Retry);
+    }
+    if action == Action::Rollback {
+        let records = pending.into_iter().map(|StoredUndo { format, bytes }| DB::read_undo(format, bytes));
+        let records = records.collect::<Result<_, _>>().map_err(|error| Obstacle::new(error.to_string()))?;
+        for record in UndoRecord::combine(records) {
+            undo(session, &record).await?;
+        }
     }
     Ok(Verdict::Done)
 }

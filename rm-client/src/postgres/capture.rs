@@ -4,11 +4,14 @@ use std::sync::{Arc, atomic::Ordering::Relaxed};
 
 use sqlx::{
     Arguments, AssertSqlSafe, Column, Postgres, Row, Statement as _,
+    error::BoxDynError,
     postgres::{PgTypeInfo, types::Oid},
 };
 use tutti_sql::{
     Refusal,
-    postgres::{Bystanders, Capture, Columns, Garbled, Moment, Part, Report, Rewritten, TAKE_REPORT},
+    postgres::{
+        Bystanders, Capture, Columns, Garbled, Moment, OwnUndo, Part, Report, Rewritten, TAKE_REPORT,
+    },
     rows::{Change, Changes, Event, pick},
 };
 use uuid::Uuid;
@@ -18,7 +21,7 @@ use super::{
     plan::{Bound, Plan, Rows, Way},
     rows, spread,
 };
-use crate::dialect::{Captured, Driver, Failure, Fallible, Output, Query};
+use crate::dialect::{Captured, Driver, Failure, Fallible, Fence, Output, Query};
 
 pub(super) async fn capture(
     session: &mut Session<'_>,
@@ -121,9 +124,15 @@ pub(super) struct Run {
 /// Runs the rewritten statement, and reads its report.
 pub(super) async fn run(session: &mut Session<'_>, bound: &Bound, query: &Query<Postgres>) -> Fallible<Run> {
     let capture = &bound.capture;
-    let Rewritten { sql, reports, yields } = rewritten(session, bound, query).await?;
+    let Rewritten { sql, reports, yields, own_undo } = rewritten(session, bound, query).await?;
     let locked = bystanders(session, capture, query, |moment| moment == Moment::Before).await?;
-    let mut output = query.rewritten(AssertSqlSafe(sql.clone())).run(session.conn).await?;
+    let statement = match session.fence.zip(own_undo.as_ref()).filter(|_| bound.spreading.is_empty()) {
+        Some((fence, own)) if query.arguments.as_ref().map(Arguments::len) == Some(own.arguments) => {
+            storing_undo(query, own, fence).map_err(sqlx::Error::Encode)?
+        }
+        _ => query.rewritten(AssertSqlSafe(sql.clone())),
+    };
+    let mut output = statement.run(session.conn).await?;
     let writes = capture.parts.iter().any(|part| !part.events.is_empty());
     let wrote_before = session.wrote;
     session.wrote |= writes;
@@ -143,6 +152,7 @@ pub(super) async fn run(session: &mut Session<'_>, bound: &Bound, query: &Query<
         }
         return Err(Failure::Stale);
     }
+    session.stored_undo = report.stored;
     output.retain(|item| *yields || item.is_left());
     let mut run = Run { output, written: Vec::new(), locked, frozen: report.frozen };
     for (index, part) in capture.parts.iter().enumerate() {
@@ -167,6 +177,20 @@ pub(super) async fn run(session: &mut Session<'_>, bound: &Bound, query: &Query<
     let skipped_some = |moment| matches!(moment, Moment::After(proposed) if proposed != Some(count));
     run.locked.extend(bystanders(session, capture, query, skipped_some).await?);
     Ok(run)
+}
+
+fn storing_undo(
+    query: &Query<Postgres>,
+    own: &OwnUndo,
+    fence: Fence,
+) -> Result<Query<Postgres>, BoxDynError> {
+    let mut query = query.rewritten(AssertSqlSafe(own.sql.clone()));
+    let arguments = query.arguments.get_or_insert_default();
+    arguments.add(&*fence.branch.simple().encode_lower(&mut Uuid::encode_buffer()))?;
+    arguments.add(fence.xid)?;
+    arguments.add(&own.heading)?;
+    arguments.add(super::idle_ms(fence))?;
+    Ok(query)
 }
 
 /// Locks the rows that the statement leaves alone, with each of its queries for them that is `due`.
@@ -227,7 +251,10 @@ async fn rewritten<'b>(
     bound: &'b Bound,
     query: &Query<Postgres>,
 ) -> Fallible<&'b Rewritten> {
-    if let Some(rewritten) = bound.rewritten.get() {
+    // Naming a column that has just been renamed would end the user's local transaction.
+    let sparse = session.autocommit || !bound.fails_softly;
+    let made = &bound.rewritten[usize::from(sparse)];
+    if let Some(rewritten) = made.get() {
         return Ok(rewritten);
     }
     let mut names = Vec::new();
@@ -237,8 +264,8 @@ async fn rewritten<'b>(
             Columns::Of(sql) => describe(session, &sql, query).await?,
         });
     }
-    let rewritten = bound.capture.rewrite(&names, bound.pin.is_some())?;
-    Ok(bound.rewritten.get_or_init(|| rewritten))
+    let rewritten = bound.capture.rewrite(&names, bound.pin.is_some(), sparse)?;
+    Ok(made.get_or_init(|| rewritten))
 }
 
 /// The names of the columns of `sql`, when it takes the arguments of `query`.

@@ -16,13 +16,15 @@ use sqlx::{
 };
 use tutti_sql::{
     Refusal,
-    postgres::{DDL, Facts, Garbled},
-    rows::{Image, Restoration, Table, TableName, Value},
+    postgres::{DDL, Facts, Garbled, Home},
+    rows::{BadRecord, Image, Restoration, Table, TableName, UndoRecord, Value},
     text::Statement,
 };
 use uuid::Uuid;
 
-use crate::dialect::{Captured, Dialect, Failure, Fallible, NewUndo, Opened, Query, StoredUndo};
+use crate::dialect::{
+    CHUNK_BYTES, Captured, Claimed, Dialect, Failure, Fallible, Fence, NewUndo, Opened, Query, StoredUndo,
+};
 
 type Session<'a> = crate::dialect::Session<'a, Postgres>;
 
@@ -91,10 +93,16 @@ impl Dialect for Postgres {
     }
 
     async fn store_undo(session: &mut Session<'_>, undo: NewUndo<'_>) -> sqlx::Result<()> {
-        let idle_ms = undo.idle_limit.as_millis().min(i32::MAX as u128).to_string();
+        let idle_ms = idle_ms(undo.fence);
         for (number, chunk) in (0i32..).zip(undo.chunks) {
-            let insert = for_branch(&session.server.store_undo, undo.branch);
-            insert.bind(number).bind(undo.xid).bind(chunk).bind(&idle_ms).execute(&mut *session.conn).await?;
+            let insert = for_branch(&session.server.store_undo, undo.fence.branch);
+            insert
+                .bind(number)
+                .bind(undo.fence.xid)
+                .bind(chunk)
+                .bind(&idle_ms)
+                .execute(&mut *session.conn)
+                .await?;
         }
         Ok(())
     }
@@ -104,34 +112,36 @@ impl Dialect for Postgres {
         Ok(())
     }
 
-    fn undo_begin(server: &Self::Server) -> SqlStr {
-        server.undo_begin.clone()
-    }
-
-    async fn load_undo(session: &mut Session<'_>, branch: Uuid) -> sqlx::Result<Option<StoredUndo>> {
+    async fn claim_undo(session: &mut Session<'_>, branches: &[Uuid]) -> sqlx::Result<Claimed> {
         let (server, conn) = (session.server, &mut *session.conn);
-        let mut rows = for_branch(&server.load_undo, branch).fetch_all(&mut *conn).await?;
-        // Only an insert waits for a row that is not yet committed.
-        while rows.is_empty() {
-            if for_branch(&server.probe_fence, branch).execute(&mut *conn).await?.rows_affected() == 1 {
+        execute(conn, Home::UNDO_BEGIN).await?;
+        let ids = Vec::from_iter(branches.iter().map(|branch| branch.simple().to_string())).join(",");
+        let mut pending = Vec::new();
+        for row in
+            sqlx::query(server.claim_undo.clone()).bind(format!("{{{ids}}}")).fetch_all(&mut *conn).await?
+        {
+            let (format, mut bytes): (i32, Vec<u8>) = (row.try_get(1)?, row.try_get(2)?);
+            if format == Home::NO_FORMAT {
                 return Ok(None);
             }
-            rows = for_branch(&server.load_undo, branch).fetch_all(&mut *conn).await?;
+            if bytes.len() >= CHUNK_BYTES {
+                // A kept plan may date from when the table was empty.
+                let later = sqlx::query(server.later_chunks.clone()).persistent(false);
+                for chunk in later.bind(row.try_get::<&str, _>(0)?).fetch_all(&mut *conn).await? {
+                    bytes.extend_from_slice(chunk.try_get(0)?);
+                }
+            }
+            pending.push(StoredUndo { format, bytes });
         }
-        let chunks: Vec<&[u8]> = rows.iter().map(|row| row.try_get(2)).collect::<Result<_, _>>()?;
-        Ok(Some(StoredUndo {
-            format: rows[0].try_get(0)?,
-            done: rows[0].try_get(1)?,
-            bytes: chunks.concat(),
-        }))
+        Ok(Some(pending))
+    }
+
+    fn read_undo(format: i32, bytes: Vec<u8>) -> Result<UndoRecord, BadRecord> {
+        tutti_sql::postgres::read_undo(format, bytes.into())
     }
 
     async fn restore(session: &mut Session<'_>, step: &[Restoration]) -> Fallible<()> {
         rows::restore(session, step).await
-    }
-
-    async fn mark_undone(session: &mut Session<'_>, branch: Uuid) -> sqlx::Result<()> {
-        for_branch(&session.server.mark_undone, branch).execute(&mut *session.conn).await.map(drop)
     }
 
     async fn forget(session: &mut Session<'_>, branches: &[Uuid]) -> sqlx::Result<()> {
@@ -144,6 +154,10 @@ impl Dialect for Postgres {
         let classes = ["0A", "21", "22", "23", "27", "2F", "38", "39", "42", "44", "54", "P0"];
         error.code().is_some_and(|code| classes.iter().any(|class| code.starts_with(class)))
     }
+}
+
+fn idle_ms(fence: Fence) -> String {
+    fence.idle_limit.as_millis().min(i32::MAX as u128).to_string()
 }
 
 fn for_branch<'q>(

@@ -26,10 +26,8 @@ pub struct Server {
     /// Connections like the user's, opened only for a transaction whose snapshot hides the catalogue.
     pub(super) observers: Option<PgPool>,
     pub(super) store_undo: SqlStr,
-    pub(super) undo_begin: SqlStr,
-    pub(super) load_undo: SqlStr,
-    pub(super) probe_fence: SqlStr,
-    pub(super) mark_undone: SqlStr,
+    pub(super) claim_undo: SqlStr,
+    pub(super) later_chunks: SqlStr,
 }
 
 pub(super) async fn open(conn: &mut PgConnection, create: bool) -> Fallible<Opened<Postgres>> {
@@ -65,10 +63,8 @@ pub(super) async fn open(conn: &mut PgConnection, create: bool) -> Fallible<Open
         roaming: RwLock::default(),
         observers: None,
         store_undo: shared(home.store_undo()),
-        undo_begin: shared(Home::undo_begin()),
-        load_undo: shared(home.load_undo()),
-        probe_fence: shared(home.probe_fence()),
-        mark_undone: shared(home.mark_undone()),
+        claim_undo: shared(home.claim_undo()),
+        later_chunks: shared(home.later_chunks()),
         home,
     };
     Ok(Opened {

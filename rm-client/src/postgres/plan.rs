@@ -54,7 +54,8 @@ pub(super) struct Bound {
     /// Chooses its rows beforehand, so that a cascade can be followed.
     pub pin: Option<Arc<str>>,
     /// Made at the first run, since the names of its columns may depend on its arguments' types.
-    pub rewritten: OnceLock<Rewritten>,
+    /// The first has whole images, and the second sparse ones.
+    pub rewritten: [OnceLock<Rewritten>; 2],
 }
 
 pub(super) async fn plan(session: &mut Session<'_>, statement: &Statement) -> Fallible<Option<Plan>> {
@@ -185,6 +186,6 @@ impl Bound {
         }
         let pin = capture.pin().filter(|_| !spreading.is_empty()).map(Arc::from);
         let fails_softly = capture.is_gated() && !capture.names_columns();
-        Ok(Arc::new(Self { capture, fails_softly, spreading, pin, rewritten: OnceLock::new() }))
+        Ok(Arc::new(Self { capture, fails_softly, spreading, pin, rewritten: Default::default() }))
     }
 }

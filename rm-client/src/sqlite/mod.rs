@@ -16,7 +16,7 @@ use tutti_sql::{
 };
 use uuid::Uuid;
 
-use crate::dialect::{Captured, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, StoredUndo};
+use crate::dialect::{Captured, Claimed, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session};
 
 // SQLite's primary result codes.
 const ERROR: i32 = 1;
@@ -131,12 +131,8 @@ impl Dialect for Sqlite {
         store::adopt(conn, server).await
     }
 
-    fn undo_begin(_: &store::Server) -> SqlStr {
-        Self::BEGIN.into_sql_str()
-    }
-
-    async fn load_undo(session: &mut Session<'_, Self>, branch: Uuid) -> sqlx::Result<Option<StoredUndo>> {
-        store::load(session.conn, branch).await
+    async fn claim_undo(session: &mut Session<'_, Self>, branches: &[Uuid]) -> sqlx::Result<Claimed> {
+        store::claim(session.conn, branches).await
     }
 
     async fn restore(session: &mut Session<'_, Self>, step: &[Restoration]) -> Fallible<()> {
@@ -147,10 +143,6 @@ impl Dialect for Sqlite {
             }
         }
         Ok(())
-    }
-
-    async fn mark_undone(session: &mut Session<'_, Self>, branch: Uuid) -> sqlx::Result<()> {
-        store::mark_undone(session.conn, branch).await
     }
 
     async fn forget(session: &mut Session<'_, Self>, branches: &[Uuid]) -> sqlx::Result<()> {

@@ -10,7 +10,7 @@ use tutti_sql::{
 };
 use uuid::Uuid;
 
-use crate::dialect::{Fallible, NewUndo, Opened, StoredUndo};
+use crate::dialect::{Claimed, Fallible, NewUndo, Opened, claimed};
 
 /// What holds for every connection of a pool.
 pub struct Server {
@@ -75,8 +75,8 @@ pub(super) async fn store(conn: &mut SqliteConnection, undo: NewUndo<'_>) -> sql
     for (number, chunk) in undo.chunks.into_iter().enumerate() {
         let sql = "SELECT changes(); \
                    INSERT INTO main.tutti_undo (branch, chunk, xid, format, bytes) VALUES (?, ?, ?, ?, ?)";
-        let insert = sqlx::query(sql).bind(&undo.branch.as_bytes()[..]).bind(number as i64);
-        let rows = conn.fetch_all(insert.bind(undo.xid).bind(UNDO_FORMAT).bind(chunk)).await?;
+        let insert = sqlx::query(sql).bind(&undo.fence.branch.as_bytes()[..]).bind(number as i64);
+        let rows = conn.fetch_all(insert.bind(undo.fence.xid).bind(UNDO_FORMAT).bind(chunk)).await?;
         users_count = users_count.or(rows.first().map(|row| row.try_get::<i64, _>(0)).transpose()?);
     }
     restore_changes(conn, users_count.unwrap_or(1)).await
@@ -100,22 +100,29 @@ async fn restore_changes(conn: &mut SqliteConnection, count: i64) -> sqlx::Resul
     conn.execute(sqlx::query(sql).bind(count)).await.map(drop)
 }
 
-/// The transaction's write lock shows that the branch's own has ended.
-pub(super) async fn load(conn: &mut SqliteConnection, branch: Uuid) -> sqlx::Result<Option<StoredUndo>> {
-    let sql = "SELECT format, done, bytes FROM main.tutti_undo WHERE branch = ? ORDER BY chunk";
-    let rows = conn.fetch_all(sqlx::query(sql).bind(&branch.as_bytes()[..])).await?;
-    let Some(first) = rows.first() else { return Ok(None) };
-    let chunks = rows.iter().map(|row| row.try_get(2)).collect::<sqlx::Result<Vec<&[u8]>>>()?;
-    Ok(Some(StoredUndo { format: first.try_get(0)?, done: first.try_get(1)?, bytes: chunks.concat() }))
+/// Whether an undo row is of a branch in the first argument, a [`list`].
+macro_rules! is_listed {
+    () => {
+        "branch IN (SELECT unhex(value) FROM json_each(?1))"
+    };
 }
 
-pub(super) async fn mark_undone(conn: &mut SqliteConnection, branch: Uuid) -> sqlx::Result<()> {
-    let sql = "UPDATE main.tutti_undo SET done = 1 WHERE branch = ? AND chunk = 0";
-    conn.execute(sqlx::query(sql).bind(&branch.as_bytes()[..])).await.map(drop)
+/// The transaction's write lock shows that the branch's own has ended.
+pub(super) async fn claim(conn: &mut SqliteConnection, branches: &[Uuid]) -> sqlx::Result<Claimed> {
+    let sql = concat!(
+        "BEGIN IMMEDIATE; SELECT chunk, format, done, bytes FROM main.tutti_undo WHERE ",
+        is_listed!(),
+        " ORDER BY branch, chunk; UPDATE main.tutti_undo SET done = 1 WHERE chunk = 0 AND ",
+        is_listed!()
+    );
+    claimed::<Sqlite>(&conn.fetch_all(sqlx::query(sql).bind(list(branches))).await?, branches.len())
 }
 
 pub(super) async fn forget(conn: &mut SqliteConnection, branches: &[Uuid]) -> sqlx::Result<()> {
-    let sql = "DELETE FROM main.tutti_undo WHERE branch IN (SELECT unhex(value) FROM json_each(?))";
-    let list: Vec<_> = branches.iter().map(|branch| branch.simple().to_string()).collect();
-    conn.execute(sqlx::query(sql).bind(format!("{list:?}"))).await.map(drop)
+    let sql = concat!("DELETE FROM main.tutti_undo WHERE ", is_listed!());
+    conn.execute(sqlx::query(sql).bind(list(branches))).await.map(drop)
+}
+
+fn list(branches: &[Uuid]) -> String {
+    format!("{:?}", Vec::from_iter(branches.iter().map(|branch| branch.simple().to_string())))
 }

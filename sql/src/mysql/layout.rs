@@ -5,13 +5,13 @@ use sha2::{Digest, Sha256};
 use super::{
     OWN_TABLES, Suspect,
     definition::{Definition, Index, Part, Trigger, USE_PLAIN},
-    encoding::{Collation, Encoding, OVERSIZED},
+    encoding::{Collation, Encoding, Length, OVERSIZED},
     json,
 };
 use crate::{
     Refusal,
     rows::{Change, Column, Event, ForeignKey, Image, Key, Referrer, Role, Table, TableName},
-    text::{Flavor, Splice, TokenKind, Tokens},
+    text::{Flavor, Span, Splice, TokenKind, Tokens},
 };
 
 /// Marks where a table's alias goes in an expression. No name can hold it.
@@ -267,7 +267,7 @@ impl Layout {
     fn is_long(&self, at: usize) -> bool {
         matches!(
             self.encoding(at),
-            Encoding::Json | Encoding::Text { length: super::encoding::Length::Long, .. }
+            Encoding::Json | Encoding::Text { length: Length::Long, .. }
         )
     }
 
@@ -279,6 +279,27 @@ impl Layout {
     /// A select list for an image of the table that goes by `handle`.
     pub fn image(&self, handle: &str) -> String {
         self.list(handle, |_| true)
+    }
+
+    /// As [`image`](Self::image), with NULL for the `omitted` columns, which are in order.
+    pub(super) fn image_without(&self, handle: &str, omitted: &[usize]) -> String {
+        self.list(handle, |at| omitted.binary_search(&at).is_err())
+    }
+
+    /// The columns that an update with this `SET` list need not image. Each choice of them takes a prepared
+    /// statement of its own on every connection, so there are none unless they may be large.
+    pub(super) fn untouched(&self, tokens: &Tokens, list: Span) -> Vec<usize> {
+        const WORTH_OMITTING: u32 = 256;
+        let size = |&at: &usize| match self.encoding(at) {
+            Encoding::Text { length, .. } | Encoding::Binary(length) => match *length {
+                Length::Fixed(size) | Length::UpTo(size) => size,
+                Length::Long => WORTH_OMITTING,
+            },
+            Encoding::Json => WORTH_OMITTING,
+            _ => 16,
+        };
+        let untouched = self.table.untouched(tokens, list, |name| self.definition.position(name));
+        if untouched.iter().map(size).sum::<u32>() < WORTH_OMITTING { Vec::new() } else { untouched }
     }
 
     /// As [`image`](Self::image), with NULL for all but the identity.

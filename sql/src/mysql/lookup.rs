@@ -23,17 +23,19 @@ pub(super) const FEW_VALUES: usize = 16;
 pub const MAX_SCANNED_ROWS: usize = 100_000;
 
 /// Columns that rows are searched by. Only the first so many characters of some may count.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Lookup {
     /// The columns.
     pub columns: Vec<usize>,
     prefixes: Vec<Option<u32>>,
+    /// The columns that the images of the rows leave out.
+    pub(super) omitted: Vec<usize>,
 }
 
 impl Lookup {
     /// By whole values.
     pub fn by(columns: &[usize]) -> Self {
-        Self { columns: columns.to_vec(), prefixes: vec![None; columns.len()] }
+        Self { columns: columns.to_vec(), prefixes: vec![None; columns.len()], omitted: Vec::new() }
     }
 
     /// As an index compares rows, unless it has an expression.
@@ -41,7 +43,7 @@ impl Lookup {
         let part =
             |part: &Part| if let Part::Column { at, prefix } = part { Some((*at, *prefix)) } else { None };
         let (columns, prefixes) = parts.iter().map(part).collect::<Option<_>>()?;
-        Some(Self { columns, prefixes })
+        Some(Self { columns, prefixes, omitted: Vec::new() })
     }
 }
 
@@ -140,7 +142,8 @@ impl Layout {
     /// Queries that lock and read the rows that have one of `values`, or only those that are `free` to be
     /// locked at once. Unless the values [are sorted](Self::sorts), a row may come twice.
     pub fn select(&self, lookup: &Lookup, values: &[Vec<Value>], free: bool) -> Vec<Bound> {
-        let start = format!("SELECT {} FROM {}", self.image("t"), self.searched_by(&lookup.columns));
+        let image = self.image_without("t", &lookup.omitted);
+        let start = format!("SELECT {image} FROM {}", self.searched_by(&lookup.columns));
         let lock = if free { "FOR UPDATE SKIP LOCKED" } else { "FOR UPDATE" };
         let query = |condition: String, bound| Bound {
             sql: format!("{start} WHERE {condition} {NO_LIMIT} {lock}"),
@@ -192,13 +195,13 @@ impl Layout {
         format!("SELECT {} FROM {} WHERE {condition}", self.identity_image("t"), self.searched_by(columns))
     }
 
-    /// What follows `SELECT` in a query that locks and reads the rows with one value of `columns`.
-    pub fn select_one(&self, columns: &[usize]) -> String {
+    /// What follows `SELECT` in a query that locks and reads the rows with one value of the columns.
+    pub fn select_one(&self, Lookup { columns, omitted, .. }: &Lookup) -> String {
         let equal = |&at: &usize| self.equal(&format!("t.{}", self.column(at)), at, &self.placeholder(at));
         let condition = columns.iter().map(equal).collect::<Vec<_>>().join(" AND ");
         format!(
             "{} FROM {} WHERE {condition} {NO_LIMIT} FOR UPDATE",
-            self.image("t"),
+            self.image_without("t", omitted),
             self.searched_by(columns)
         )
     }

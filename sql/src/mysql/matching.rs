@@ -28,6 +28,8 @@ pub struct Target {
     pub layout: Arc<Layout>,
     /// The columns that the statement assigns to.
     pub assigned: Vec<usize>,
+    /// Finds its rows again by their identity, with images like those of the image query.
+    pub again: Lookup,
     handle: String,
     /// Columns of the identity that it assigns to, each with where the image query gives the new value.
     moves: Vec<(usize, usize)>,
@@ -124,7 +126,11 @@ impl Matching {
                 Verb::Lock => {}
             }
             let handle = tokens.token(table.handle).to_owned();
-            targets.push(Target { layout: layout.clone(), assigned, handle, moves: Vec::new() });
+            let mut again = Lookup::by(&layout.table.identity.columns);
+            if search.verb == Verb::Update && search.sources.len() == 1 {
+                again.omitted = layout.untouched(tokens, search.set.clone());
+            }
+            targets.push(Target { layout: layout.clone(), assigned, again, handle, moves: Vec::new() });
         }
         if targets.is_empty() && search.verb != Verb::Lock {
             return Err(Refusal::new(
@@ -246,8 +252,10 @@ impl Matching {
         } else {
             items.extend(discard(tokens, search.list.clone()));
         }
-        let image = if self.verb == Verb::Lock { Layout::identity_image } else { Layout::image };
-        items.extend(self.targets.iter().map(|target| image(&target.layout, &target.handle)));
+        items.extend(self.targets.iter().map(|Target { layout, handle, again, .. }| match self.verb {
+            Verb::Lock => layout.identity_image(handle),
+            _ => layout.image_without(handle, &again.omitted),
+        }));
 
         let unused = |span: Span| discard(tokens, span).map(|null| format!("{null} IS NULL"));
         let tail = if ranked { search.tail.clone() } else { search.tail.start..search.tail.start };

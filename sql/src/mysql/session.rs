@@ -25,6 +25,11 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Whether `tokens` mean the same under any `sql_mode` and character set.
+    pub fn cannot_alter(tokens: &Tokens) -> bool {
+        tokens.source().is_ascii() && !tokens.source().contains(['"', '\\'])
+    }
+
     /// Refuses a session in which `tokens` do not mean what they did when the pool was wrapped.
     pub fn read(text: &str, database: &str, tokens: Option<&Tokens>) -> Result<Self, Refusal> {
         let mut fields = text.splitn(5, ' ');

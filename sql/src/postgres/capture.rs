@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::{
     Bystanders, Guard, Home, Moment, Outline, Relation, Watch,
     checks::{check_lock, check_write},
-    image::{END_OF_PART, NO_IMAGE, STALE},
+    image::{END_OF_PART, NO_IMAGE, STALE, STORED},
     join,
     outline::{Act, Piece},
+    own_undo::{OwnUndo, count_arguments, heading},
     quote,
     returning::{Imaging, row_name},
     write::{Verb, Write},
@@ -66,6 +67,8 @@ pub struct Rewritten {
     pub reports: bool,
     /// Its rows are the user's.
     pub yields: bool,
+    /// The same, for when it is all that its branch does.
+    pub own_undo: Option<OwnUndo>,
 }
 
 impl Capture {
@@ -132,7 +135,7 @@ impl Capture {
             bystanders,
         };
         for (number, piece) in capture.outline.pieces.iter().enumerate() {
-            capture.add_images(&mut Splice::new(&capture.outline.tokens), number, piece, false)?;
+            capture.add_images(&mut Splice::new(&capture.outline.tokens), number, piece, false, &[])?;
         }
         Ok(capture)
     }
@@ -163,8 +166,9 @@ impl Capture {
     }
 
     /// The statement to run, given the names of each piece's columns. If `pinned`, it writes the rows that
-    /// [`pin`](Self::pin) chose.
-    pub fn rewrite(&self, columns: &[Vec<String>], pinned: bool) -> Result<Rewritten, Refusal> {
+    /// [`pin`](Self::pin) chose. If `sparse`, its images may leave columns out, and so name the others.
+    pub fn rewrite(&self, columns: &[Vec<String>], pinned: bool, sparse: bool) -> Result<Rewritten, Refusal> {
+        let omitted = if sparse { self.untouched() } else { Vec::new() };
         let Outline { tokens, pieces, ctes, main, original, .. } = &*self.outline;
         let aliases = |number: usize| (0..columns[number].len()).map(|at| format!("c{at}"));
         let output = |number: usize| {
@@ -178,7 +182,7 @@ impl Capture {
         for top in ctes.iter().map(|cte| &cte.body).chain([main]) {
             while let Some((number, piece)) = waiting.next_if(|(_, piece)| piece.span.end <= top.end) {
                 let mut own = splice.clone();
-                self.add_images(&mut own, number, piece, pinned)?;
+                self.add_images(&mut own, number, piece, pinned, &omitted)?;
                 let aliases = Some(join(aliases(number), ", ")).filter(|list| !list.is_empty());
                 let aliases = aliases.map(|list| format!("({list})")).unwrap_or_default();
                 queries.push(format!(
@@ -201,20 +205,31 @@ impl Capture {
         let silent =
             is_main && matches!(&pieces[last].act, Act::Write(write, _) if write.returning.is_none());
         let reports = silent && self.parts.len() == 1;
-        let query = if reports {
+        let report = |marks: &str| {
+            let (mark, holds) = (Guard::MARK, Guard::HOLDS);
             format!(
-                "SELECT tutti_images || {} FROM tutti{last} UNION ALL SELECT '{STALE}' WHERE NOT {}",
-                Guard::MARK,
-                Guard::HOLDS
+                "SELECT tutti_images || {mark}{marks} FROM tutti{last} UNION ALL SELECT '{STALE}' WHERE NOT {holds}"
             )
+        };
+        let text = |queries: &[String], query: String| {
+            self.outline.tag(&format!("{}{} {query}", self.outline.with(), queries.join(", "))).into()
+        };
+        let own_undo = count_arguments(tokens).filter(|_| reports).map(|arguments| {
+            let store = self.home.store_own_undo(&format!("tutti{last}"), arguments);
+            let queries = [&queries[..], &[format!("tutti_stored AS ({store} RETURNING 1)")]].concat();
+            let sql =
+                text(&queries, report(&format!(" || coalesce((SELECT '{STORED}' FROM tutti_stored), '')")));
+            OwnUndo { sql, arguments, heading: heading(&self.parts[0].relation.table) }
+        });
+        let query = if reports {
+            report("")
         } else if is_main {
             format!("{} WHERE {}", output(last), self.leave_report(&format!("tutti{last}")))
         } else {
             queries.push(format!("tutti_main AS MATERIALIZED ({})", splice.render(main.clone())));
             format!("SELECT * FROM tutti_main WHERE {}", self.leave_report("tutti_main"))
         };
-        let sql = format!("{}{} {query}", self.outline.with(), join(queries, ", "));
-        Ok(Rewritten { sql: self.outline.tag(&sql).into(), reports, yields: !silent && original.is_none() })
+        Ok(Rewritten { sql: text(&queries, query), reports, yields: !silent && original.is_none(), own_undo })
     }
 
     /// A condition that is always true, and leaves the report in a setting. It drives the pieces in the
@@ -241,17 +256,27 @@ impl Capture {
         )
     }
 
+    /// The columns that a lone update need not image.
+    fn untouched(&self) -> Vec<usize> {
+        let [Piece { act: Act::Write(write, at), .. }] = &self.outline.pieces[..] else { return Vec::new() };
+        let (Verb::Update { sets, .. }, table) = (&write.verb, &self.relations[*at].table) else {
+            return Vec::new();
+        };
+        table.untouched(&self.outline.tokens, sets.clone(), |name| table.column(name))
+    }
+
     fn add_images(
         &self,
         splice: &mut Splice,
         number: usize,
         piece: &Piece,
         pinned: bool,
+        omitted: &[usize],
     ) -> Result<(), Refusal> {
         let (home, tokens) = (&self.home, &self.outline.tokens);
         match &piece.act {
             Act::Write(write, at) => {
-                let imaging = Imaging { home, tokens, write, relation: &self.relations[*at], number };
+                let imaging = Imaging { home, tokens, write, relation: &self.relations[*at], number, omitted };
                 imaging.apply(splice, self.have_old, |splice| self.gate(splice, write, pinned))?;
             }
             Act::Lock(select, tables) => {

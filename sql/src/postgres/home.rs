@@ -1,6 +1,6 @@
 //! Tutti's own tables and functions, and the schema that holds them.
 
-use super::quote;
+use super::{own_undo::MAX_IMAGE_BYTES, quote};
 use crate::rows::UNDO_FORMAT;
 
 /// The version of the tables and functions that [`DDL`] creates.
@@ -123,52 +123,58 @@ impl Home {
 
     /// Stores a chunk. Takes the branch, the chunk's number, the XID, the bytes, and the idle limit in ms.
     pub fn store_undo(&self) -> String {
+        self.insert_undo(["$1", "$2", "$3", "$4", "$5"], "WHERE")
+    }
+
+    /// Stores the one small row of the query `images`, if it has such. Its arguments follow the `users`.
+    pub(super) fn store_own_undo(&self, images: &str, users: usize) -> String {
+        let [branch, xid, heading, idle_limit] = [1, 2, 3, 4].map(|n| format!("${}", users + n));
+        let row = r#"min(tutti_images COLLATE "C")"#;
+        self.insert_undo(
+            [&branch, "0", &xid, &format!("{heading} || convert_to({row}, 'UTF8')"), &idle_limit],
+            &format!("FROM {images} HAVING count(*) = 1 AND octet_length({row}) <= {MAX_IMAGE_BYTES} AND"),
+        )
+    }
+
+    fn insert_undo(&self, [branch, chunk, xid, bytes, idle_limit]: [&str; 5], provided: &str) -> String {
         format!(
-            "INSERT INTO {}.tutti_undo (branch, chunk, xid, format, bytes) SELECT $1::uuid, $2, $3, {UNDO_FORMAT}, $4 \
-             WHERE set_config('idle_in_transaction_session_timeout', $5, true) || {DURABLE} IS NOT NULL",
+            "INSERT INTO {}.tutti_undo (branch, chunk, xid, format, bytes) \
+             SELECT {branch}::uuid, {chunk}, {xid}, {UNDO_FORMAT}, {bytes} {provided} \
+             set_config('idle_in_transaction_session_timeout', {idle_limit}, true) || {DURABLE} IS NOT NULL",
             self.0
         )
     }
 
-    /// Starts a phase-two transaction. Its settings end with it, so it works behind a pooler.
+    /// Starts a phase-two transaction. [`claim_undo`](Self::claim_undo) must come next.
+    pub const UNDO_BEGIN: &str =
+        "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET CONSTRAINTS ALL DEFERRED";
+
+    /// The format that [`claim_undo`](Self::claim_undo) returns for a branch that never committed.
+    pub const NO_FORMAT: i32 = 0;
+
+    /// Marks an array of branches as undone, and returns the id, format and first chunk of each that was not yet.
+    /// Only an insert waits for a row that is not yet committed, and it always goes through the index.
     ///
-    /// Sequential scans are off until [`load_undo`](Self::load_undo) has run: the undo table is often
-    /// empty when a plan is made, and the plan is kept while the table grows.
+    /// It also makes the undo's settings. They end with the transaction, so it works behind a pooler.
     /// Notices are off because sqlx logs them, and those of a user's routine may quote the restored values.
-    pub fn undo_begin() -> String {
+    pub fn claim_undo(&self) -> String {
         format!(
-            "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET CONSTRAINTS ALL DEFERRED; \
-             SELECT {DURABLE}, set_config('lock_timeout', '2s', true), set_config('statement_timeout', '0', true), \
+            "INSERT INTO {}.tutti_undo AS u (branch, chunk, xid, format, bytes) SELECT unnest((SELECT $1::uuid[])), 0, '', {}, '' \
+             WHERE concat({DURABLE}, set_config('lock_timeout', '2s', true), set_config('statement_timeout', '0', true), \
              set_config('idle_in_transaction_session_timeout', '60s', true), set_config('jit', 'off', true), \
              set_config('lc_monetary', 'C', true), set_config('xmloption', 'content', true), \
              set_config('array_nulls', 'on', true), set_config('work_mem', '32MB', true), \
-             set_config('enable_seqscan', 'off', true), set_config('client_min_messages', 'error', true)"
+             set_config('enable_seqscan', 'on', true), set_config('client_min_messages', 'error', true)) IS NOT NULL \
+             ON CONFLICT (branch, chunk) DO UPDATE SET done = true WHERE NOT u.done RETURNING branch::text, format, bytes",
+            self.0,
+            Self::NO_FORMAT
         )
     }
 
-    /// Locks and reads the committed undo rows of a branch: the format, whether it is done, and the bytes.
-    pub fn load_undo(&self) -> String {
+    /// Reads a branch's chunks after the first.
+    pub fn later_chunks(&self) -> String {
         format!(
-            "SELECT format, done, bytes, set_config('enable_seqscan', 'on', true) FROM {}.tutti_undo \
-             WHERE branch = $1::uuid ORDER BY chunk FOR UPDATE",
-            self.0
-        )
-    }
-
-    /// Waits for a branch's local transaction, and inserts a row only if that left none.
-    pub fn probe_fence(&self) -> String {
-        format!(
-            "INSERT INTO {}.tutti_undo (branch, chunk, xid, format, bytes) VALUES ($1::uuid, 0, '', 0, '') \
-             ON CONFLICT DO NOTHING",
-            self.0
-        )
-    }
-
-    /// Marks a branch as undone. As an upsert, it always goes through the index.
-    pub fn mark_undone(&self) -> String {
-        format!(
-            "INSERT INTO {}.tutti_undo (branch, chunk, xid, format, bytes) VALUES ($1::uuid, 0, '', 0, '') \
-             ON CONFLICT (branch, chunk) DO UPDATE SET done = true",
+            "SELECT bytes FROM {}.tutti_undo WHERE branch = $1::uuid AND chunk > 0 ORDER BY chunk",
             self.0
         )
     }

@@ -14,6 +14,9 @@ pub(super) const STALE: char = '!';
 /// Says that the statement saw the catalogue as it was when its transaction began.
 pub(super) const FROZEN: char = '~';
 
+/// Says that the statement has stored its own undo row.
+pub(super) const STORED: char = '+';
+
 /// Text that is not what Tutti asked the server for.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("the server's row images cannot be read")]
@@ -98,6 +101,8 @@ pub struct Report {
     pub stale: bool,
     /// The guard could not see a change made since the transaction began.
     pub frozen: bool,
+    /// It has stored its own undo row.
+    pub stored: bool,
     /// The rows of each part, in the order of the statement's parts. Empty ones at the end may be missing.
     pub parts: Vec<Vec<Change>>,
     current: usize,
@@ -112,6 +117,8 @@ impl Report {
                 self.stale = true;
             } else if records.take(FROZEN) {
                 self.frozen = true;
+            } else if records.take(STORED) {
+                self.stored = true;
             } else if records.take(END_OF_PART) {
                 self.current += 1;
             } else {

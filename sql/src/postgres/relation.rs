@@ -195,6 +195,15 @@ impl Relation {
         self.record(home, row, (0..self.width()).map(|at| self.field(at)))
     }
 
+    /// As [`image`](Self::image), with NULL for the `omitted` columns, which are in order.
+    pub(super) fn image_without(&self, home: &Home, row: &str, omitted: &[usize]) -> String {
+        if omitted.is_empty() {
+            return self.image(home, row);
+        }
+        let field = |at| if omitted.binary_search(&at).is_ok() { "NULL".to_owned() } else { self.field(at) };
+        self.record(home, row, (0..self.width()).map(field))
+    }
+
     /// As [`image`](Self::image), with only the values that identify the row.
     pub(super) fn identity_image(&self, home: &Home, row: &str) -> String {
         let identity = &self.table.identity;

@@ -21,6 +21,8 @@ pub(super) struct Imaging<'a> {
     pub relation: &'a Relation,
     /// Tells it from the statement's other writes.
     pub number: usize,
+    /// The columns that its images leave out.
+    pub omitted: &'a [usize],
 }
 
 /// How a statement refers to the rows of `table`.
@@ -44,7 +46,7 @@ impl Imaging<'_> {
     }
 
     fn image(&self, row: &str) -> String {
-        self.relation.image(self.home, row)
+        self.relation.image_without(self.home, row, self.omitted)
     }
 
     /// Adds the column `tutti_images` after any of the user's. Servers from version 18 `have_old`.

@@ -7,6 +7,7 @@ mod table;
 #[cfg(test)]
 mod tests;
 mod undo;
+mod untouched;
 
 pub use change::{Change, Changes, Image, Value, pick, show};
 pub use locks::{LockSpace, Locks};

@@ -114,6 +114,31 @@ impl UndoRecord {
             None => Ok(record),
         }
     }
+
+    /// Joins those of `records` that did the same to one row each, as if one statement had done it to them all.
+    /// No two of the records may share a row.
+    pub fn combine(records: Vec<Self>) -> Vec<Self> {
+        let (mut alone, mut joined) = (Vec::new(), Vec::<RecordedTable>::new());
+        for mut record in records {
+            let only = match &mut record.steps[..] {
+                [RecordedStep { tables }] if tables.len() == 1 && tables[0].events.len() == 1 => {
+                    tables.remove(0)
+                }
+                _ => {
+                    alone.push(record);
+                    continue;
+                }
+            };
+            match joined.iter_mut().find(|others| others.first_change() == only.first_change()) {
+                Some(others) => others.append(only),
+                None => joined.push(only),
+            }
+        }
+        alone.extend(
+            joined.into_iter().map(|table| Self { steps: vec![RecordedStep { tables: vec![table] }] }),
+        );
+        alone
+    }
 }
 
 impl RecordedStep {
@@ -168,6 +193,20 @@ impl RecordedTable {
             values: values.into(),
             ..recorded
         })
+    }
+
+    /// What happened to its first row, in which columns of which table.
+    fn first_change(&self) -> impl PartialEq {
+        let cells = self.widths.first().and_then(|&width| self.cell_columns.get(..width as usize));
+        (&self.schema, &self.name, &self.columns, &self.identity, self.events.first(), cells)
+    }
+
+    fn append(&mut self, other: Self) {
+        self.events.extend(other.events);
+        self.widths.extend(other.widths);
+        self.cell_columns.extend(other.cell_columns);
+        self.lengths.extend(other.lengths);
+        self.values = [&self.values[..], &other.values].concat().into();
     }
 
     /// The table that was changed.

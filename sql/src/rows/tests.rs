@@ -232,3 +232,21 @@ proptest! {
         prop_assert_eq!(restoration.verify(&stored), Ok(()));
     }
 }
+
+#[test]
+fn only_records_that_did_the_same_to_one_row_are_combined() {
+    let record = |columns: &str, rows: &[(&str, &str)]| UndoRecord {
+        steps: RecordedStep::new(&[changes(table(columns), rows)]).into_iter().collect(),
+    };
+    let (first, second) = (("1 a x", "1 - x"), ("2 bb y", "2 c y"));
+    let others = [
+        record("k a b", &[("3 a x", "3 b x"), ("4 a x", "4 b x")]),
+        record("k a b", &[("5 a x", "5 a y")]),
+        record("k a b", &[("", "6 a x")]),
+        record("k a b", &[("7 a x", "")]),
+        record("k a:other b", &[("8 a x", "8 b x")]),
+    ];
+    let all = [&[record("k a b", &[first])], &others[..], &[record("k a b", &[second])]].concat();
+    let expected = [&others[..1], &[record("k a b", &[first, second])], &others[1..]].concat();
+    assert_eq!(UndoRecord::combine(all), expected);
+}

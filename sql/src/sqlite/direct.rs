@@ -21,11 +21,18 @@ pub(super) fn statements(
     target: &TableRef,
     script: &mut Builder,
 ) -> Option<()> {
-    let (all, list) = (tokens.all(), layout.query_list());
+    let all = tokens.all();
     let own = tokens.text(all.clone());
     let clauses = tokens.clauses(target.end..all.end, &["FROM", "WHERE", "RETURNING", "ORDER BY", "LIMIT"]);
     let has_returning = tokens.find(all.clone(), &["RETURNING"]).is_some();
-    let returning = || format!("{own} RETURNING {}", layout.list());
+    let omitted = match write.event {
+        Event::Update if tokens.is(target.end, "SET") => {
+            layout.table.untouched(tokens, target.end + 1..clauses.head.end, |name| layout.column(name))
+        }
+        _ => Vec::new(),
+    };
+    let list = layout.query_list_without(&omitted);
+    let returning = || format!("{own} RETURNING {}", layout.list_without(&omitted));
     if write.resolves || layout.resolves {
         return None;
     }

@@ -324,7 +324,12 @@ impl Layout {
 
     /// The select list of a query whose rows [`images`](Self::images) takes.
     pub(super) fn query_list(&self) -> String {
-        if self.packs() { packed::list(self.values()) } else { self.list() }
+        self.query_list_without(&[])
+    }
+
+    /// The same, with NULL for the `omitted` columns, which are in order.
+    pub(super) fn query_list_without(&self, omitted: &[usize]) -> String {
+        if self.packs() { packed::list(self.values(omitted)) } else { self.list_without(omitted) }
     }
 
     /// Adds the images that one row of a query holds; `None` if it is not such a row.
@@ -337,13 +342,18 @@ impl Layout {
 
     /// The select list whose rows [`image`](Self::image) takes.
     pub(super) fn list(&self) -> String {
-        self.values().collect::<Vec<_>>().join(", ")
+        self.list_without(&[])
     }
 
-    fn values(&self) -> impl Iterator<Item = &str> {
+    pub(super) fn list_without(&self, omitted: &[usize]) -> String {
+        self.values(omitted).collect::<Vec<_>>().join(", ")
+    }
+
+    fn values<'a>(&'a self, omitted: &'a [usize]) -> impl Iterator<Item = &'a str> {
         // Computing a column costs time and may fail, and only a key has any use for it.
         let is_needless = |at: usize| {
-            self.table.columns.get(at).is_some_and(|column| column.role == Role::Generated)
+            let is_computed = self.table.columns.get(at).is_some_and(|column| column.role == Role::Generated);
+            (is_computed || omitted.binary_search(&at).is_ok())
                 && self.probes.iter().all(|&(source, _)| source != at)
         };
         let sql = move |at| if is_needless(at) { "NULL" } else { self.selected[at].as_str() };

@@ -2,7 +2,7 @@
 //! costs far more than reading them.
 //!
 //! Each value is followed by a comma: `N` for NULL, a number's digits, or a length and then the bytes
-//! after `'` for text and after `#` for a blob.
+//! after `'` for text and after `#` for a blob. A column that is left out is NULL in place of a blob.
 
 use bytes::Bytes;
 
@@ -12,12 +12,13 @@ use crate::rows::Value;
 /// A select list that packs all the rows' `values`. It loses the sign of a zero, which only a column
 /// without affinity can hold.
 pub(super) fn list<'a>(values: impl Iterator<Item = &'a str>) -> String {
-    let pack = |sql| {
-        format!(
+    let pack = |sql| match sql {
+        "NULL" => sql.to_owned(),
+        _ => format!(
             "CAST(group_concat(CASE typeof({sql}) WHEN 'integer' THEN {sql} \
              WHEN 'text' THEN octet_length({sql}) || '''' || {sql} WHEN 'null' THEN 'N' \
              WHEN 'real' THEN format('%!.20e', {sql}) ELSE octet_length({sql}) || '#' || {sql} END) || ',' AS BLOB)"
-        )
+        ),
     };
     values.map(pack).collect::<Vec<_>>().join(", ")
 }
@@ -38,7 +39,7 @@ pub(super) fn rows(
         // With room for a key's probe or two.
         let mut row = Vec::with_capacity(columns.len() + 2);
         for (blob, at) in &mut columns {
-            row.push(next(blob, at)?);
+            row.push(if blob.is_empty() { None } else { next(blob, at)? });
         }
         take(row)?;
     }

@@ -16,6 +16,7 @@ mod scopes;
 mod silence;
 mod sqlx_code;
 mod transactions;
+mod wide_rows;
 
 use sqlx::Executor;
 use tutti_rm::{AtOptions, AtPool};

@@ -15,6 +15,7 @@ on_every_database!(
     a_column_added_before_the_rollback_takes_its_default,
     missing_undo_rows_need_attention,
     another_instance_finishes_the_rollback,
+    rollbacks_that_come_together_end_each_in_its_own_way,
 );
 
 const CARDS: &str = "CREATE TABLE cards (id BIGINT NOT NULL PRIMARY KEY, account BIGINT, \
@@ -111,4 +112,35 @@ async fn another_instance_finishes_the_rollback<DB: Driver>(db: TestDb) {
     let pool = AtPool::new(&tc.connect().await, db.pool::<DB>().await).await.unwrap();
     undo(global).await;
     assert_eq!(Bank { db, tc, pool }.balances().await, ["100"; 3]);
+}
+
+async fn rollbacks_that_come_together_end_each_in_its_own_way<DB: Driver>(db: TestDb) {
+    let bank = Bank::<DB>::open(db).await;
+    let rows = Vec::from_iter((10..40).map(|id| format!("({id}, {id})"))).join(", ");
+    bank.db.execute(&format!("INSERT INTO accounts (id, balance) VALUES {rows}")).await;
+    let before = bank.db.snapshot().await;
+    for spoilt in [None, Some(21)] {
+        let mut open = Vec::new();
+        for id in 10..40 {
+            let sql = match id % 5 {
+                0 => format!("DELETE FROM accounts WHERE id = {id}"),
+                2 => format!("INSERT INTO accounts (id, balance) VALUES (-{id}, 1)"),
+                3 => format!("UPDATE accounts SET note = 'n{id}' WHERE id = {id}"),
+                _ => add(id, id),
+            };
+            open.push(bank.holding(&sql).await);
+        }
+        if let Some(id) = spoilt {
+            bank.db.execute(&add(id, 1)).await;
+        }
+        let endings = futures_util::future::join_all(open.into_iter().map(Transaction::rollback)).await;
+        for (id, rollback) in (10..).zip(endings) {
+            let expected = if Some(id) == spoilt { Progress::NeedsAttention } else { Progress::Done };
+            assert_eq!(rollback.progress, expected, "{id}: {rollback}");
+        }
+        if let Some(id) = spoilt {
+            bank.db.execute(&add(id, -id - 1)).await;
+        }
+        before.assert_same(&bank.db.snapshot().await);
+    }
 }

@@ -108,6 +108,12 @@ impl Link for Session {
         }
     }
 
+    fn tell_later(&self, request: request::Body) {
+        if let Ok(bytes) = codec::body(&request) {
+            self.0.state.lock().outbox.tell(bytes, Room::of(&request));
+        }
+    }
+
     fn serve(&self, resource: &str, server: Arc<dyn Resource>) {
         let mut resources = self.0.resources.lock();
         resources.entry(resource.to_owned()).or_default().push(server);

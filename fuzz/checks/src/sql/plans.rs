@@ -69,11 +69,13 @@ fn postgres(Statement { tokens, kind }: &Statement) -> Result<Vec<Text>, Refusal
             }
         };
         let columns: Vec<_> = capture.columns().into_iter().map(name).collect();
-        texts.push(one(capture.rewrite(&columns, false)?.sql, keeps));
+        for sparse in [false, true] {
+            texts.push(one(capture.rewrite(&columns, false, sparse)?.sql, keeps));
+        }
         if let Some(pin) = capture.pin() {
             texts.extend([
                 one(pin, Keeps::Arguments),
-                one(capture.rewrite(&columns, true)?.sql, Keeps::Arguments),
+                one(capture.rewrite(&columns, true, false)?.sql, Keeps::Arguments),
             ]);
         }
         let forecasts = capture.parts.iter().filter_map(|part| capture.forecast(part));
