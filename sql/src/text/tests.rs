@@ -333,9 +333,9 @@ proptest! {
 
 #[test]
 fn no_splice_turns_mysqls_minus_signs_into_a_comment() {
-    let read =
+    let statements =
         Statement::read_all("UPDATE t SET a = 1---?, b = 2--/*! 3 */ WHERE c", MySql.syntax()).unwrap();
-    let statement = &read[0].tokens;
+    let statement = &statements[0].tokens;
     assert_eq!(words(statement).concat(), "UPDATEtSETa=1---?,b=2--3WHEREc");
     for at in statement.all() {
         let spliced = Splice::new(statement).insert(at, "").render(statement.all());
