@@ -33,7 +33,10 @@ struct Panel {
 
 pub fn draw(results: &Results) -> String {
     let mut panels = Vec::new();
-    for workload in Workload::TABLE {
+    // With these two in the first row, each workload on PostgreSQL stands beside its twin on MySQL.
+    let mut workloads = Workload::TABLE;
+    workloads.sort_by_key(|workload| !matches!(workload, Workload::Coordinator | Workload::SinglePostgres));
+    for workload in workloads {
         let rate = |system| Some(results.rate(workload, system)?.per_second);
         panels.push(Panel::new(name(workload), "transactions a second".into(), rate));
     }
