@@ -59,7 +59,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
         }
         let held = held(&mut self.held)?;
         held.busy = true;
-        let planned = self.pool.resource().plan(held, statement).await;
+        let planned = Box::pin(self.pool.resource().plan(held, statement)).await;
         held.busy = false;
         planned.map_err(sqlx::Error::from).inspect_err(|error| self.note_failure(error))
     }

@@ -72,7 +72,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
         }
         self.connect().await?;
         match self.journal.as_mut().and_then(|journal| journal.dropped_savepoint.take()) {
-            Some(name) => self.discard_savepoint(name).await,
+            Some(name) => Box::pin(self.discard_savepoint(name)).await,
             None => Ok(()),
         }
     }
@@ -80,7 +80,9 @@ impl<DB: AtDatabase> AtConnection<DB> {
     async fn connect(&mut self) -> sqlx::Result<()> {
         if self.held.is_none() && !self.pinned && self.journal.is_none() {
             let (resource, scope) = (self.pool.resource(), self.pool.scope());
-            let conn = resource.watched(context_of(scope.as_ref()), resource.pool.acquire()).await?;
+            // Boxed, or every statement would copy this large future several times over.
+            let acquire = Box::pin(resource.pool.acquire());
+            let conn = resource.watched(context_of(scope.as_ref()), acquire).await?;
             self.held = Some(Held::new(conn));
         }
         held(&mut self.held).map(drop)

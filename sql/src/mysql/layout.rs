@@ -265,10 +265,7 @@ impl Layout {
     }
 
     fn is_long(&self, at: usize) -> bool {
-        matches!(
-            self.encoding(at),
-            Encoding::Json | Encoding::Text { length: Length::Long, .. }
-        )
+        matches!(self.encoding(at), Encoding::Json | Encoding::Text { length: Length::Long, .. })
     }
 
     /// How many values an image has.

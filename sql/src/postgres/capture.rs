@@ -276,7 +276,8 @@ impl Capture {
         let (home, tokens) = (&self.home, &self.outline.tokens);
         match &piece.act {
             Act::Write(write, at) => {
-                let imaging = Imaging { home, tokens, write, relation: &self.relations[*at], number, omitted };
+                let imaging =
+                    Imaging { home, tokens, write, relation: &self.relations[*at], number, omitted };
                 imaging.apply(splice, self.have_old, |splice| self.gate(splice, write, pinned))?;
             }
             Act::Lock(select, tables) => {

@@ -44,7 +44,8 @@ mod tests {
     #[test]
     fn leaves_out_only_what_can_neither_change_nor_be_locked() {
         let names = ["id", "code", "parent", "stamp", "a", "b"];
-        let key = |at: usize| Key { name: names[at].into(), columns: vec![at], parts: vec![at], ..Key::default() };
+        let key =
+            |at: usize| Key { name: names[at].into(), columns: vec![at], parts: vec![at], ..Key::default() };
         let mut table = Table {
             columns: names.map(|name| Column { name: name.into(), ..Column::default() }).into(),
             identity: key(0),
@@ -60,7 +61,9 @@ mod tests {
         };
         assert_eq!(untouched(&table, "A = f(b, 1)"), [5]);
         assert_eq!(untouched(&table, "parent = 1"), [4, 5]);
-        for list in ["id = 1", "code = 1", "a = 1, b = 2", "a = 1, other = 2", "a[1] = 1", "(a) = (1)", "t.a = 1"] {
+        for list in
+            ["id = 1", "code = 1", "a = 1, b = 2", "a = 1, other = 2", "a[1] = 1", "(a) = (1)", "t.a = 1"]
+        {
             assert_eq!(untouched(&table, list), [], "{list}");
         }
         table.has_triggers = true;

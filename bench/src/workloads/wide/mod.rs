@@ -18,7 +18,7 @@ use self::cases::{Case, Route};
 use crate::report::Report;
 
 /// A case runs for this part of `--seconds`, so that all of them take about three minutes.
-const SHARE: f64 = 0.125;
+const SHARE: f64 = 0.2;
 
 /// The time of one operation.
 #[derive(Serialize)]
