@@ -109,5 +109,6 @@ where
     let mut grpc = Grpc::new(channel);
     grpc.ready().await.map_err(|error| anyhow::Error::from_boxed(error.into()))?;
     let path = PathAndQuery::from_static("/shop.Items/Add");
-    Ok(grpc.unary(Request::new(serial), path, ProstCodec::<i64, ()>::default()).await?.into_inner())
+    grpc.unary(Request::new(serial), path, ProstCodec::<i64, ()>::default()).await?;
+    Ok(())
 }
