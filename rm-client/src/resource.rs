@@ -19,6 +19,7 @@ use crate::{
     cache::TextCache,
     dialect::{Dialect, Failure, Fallible, Opened, Session},
     error::refused,
+    lines::Lines,
 };
 
 /// Writes notice a schema change themselves. This bounds how long a plain read can miss one.
@@ -33,6 +34,7 @@ pub(crate) struct Resource<DB: Dialect> {
     pub id: String,
     pub server: DB::Server,
     pub options: AtOptions,
+    pub lines: Lines,
     syntax: Syntax,
     statements: TextCache<Arc<[Statement]>>,
     schema: RwLock<Arc<Schema<DB>>>,
@@ -69,6 +71,7 @@ impl<DB: Dialect> Resource<DB> {
             id: resource,
             server,
             options,
+            lines: Lines::default(),
             syntax,
             statements: TextCache::default(),
             schema: RwLock::new(Schema::empty()),

@@ -11,12 +11,12 @@ use tutti_sql::{
 };
 use tutti_tm::Scope;
 
-use super::{AtConnection, Journal, context_of, held};
+use super::{AtConnection, Journal, context_of, held, queue::Granted};
 use crate::{
     AtDatabase, Error,
     dialect::{Captured, Failure, Fence, Output, Query},
     error::refused,
-    locks::{Claim, Turn, lock_sets},
+    locks::{Turn, lock_sets},
     resource::{MAX_RELOADS, Planned},
 };
 
@@ -89,66 +89,70 @@ impl<DB: AtDatabase> AtConnection<DB> {
     async fn retry(&mut self, statements: &[Statement], query: &Query<DB>) -> sqlx::Result<Vec<Output<DB>>> {
         let patience = self.pool.resource().options.lock_wait;
         let restartable = self.journal()?.fresh && !statements.iter().any(Statement::reads_last_write);
-        let (mut deadline, mut reservation, mut reloads) = (None, None, 0);
+        let (mut deadline, mut granted, mut reloads) = (None, None, 0);
         loop {
-            let turn = Turn {
-                wait: if restartable { Duration::ZERO } else { patience },
-                reservation: reservation.take(),
+            let (reservation, place, early) = match granted.take() {
+                Some(Granted { claim, place, output }) => (Some(claim), Some(place), output),
+                None => (None, None, None),
             };
-            match self.attempt(statements, query, turn).await {
-                Ok(output) => return Ok(output),
+            let turn = Turn { wait: if restartable { Duration::ZERO } else { patience }, reservation };
+            match self.attempt(statements, query, turn, early).await {
+                Ok(output) => {
+                    if let Some(place) = place.filter(|_| self.journal.is_none()) {
+                        place.call_next();
+                    }
+                    return Ok(output);
+                }
                 Err(Stop::Stale)
                     if reloads < MAX_RELOADS && (restartable || self.journal()?.ensure_usable().is_ok()) =>
                 {
                     reloads += 1;
                     if restartable {
-                        self.start_over(None).await?;
+                        let again = self.step_back(false).await?;
+                        self.open(again).await?;
                     }
                 }
                 Err(Stop::Busy(error, locks)) => {
+                    drop(place);
                     let deadline = *deadline.get_or_insert_with(|| Instant::now() + patience);
                     let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-                    reservation = self.start_over(Some((locks, left.ok_or(error)?))).await?;
+                    granted = Some(Box::pin(self.queue(statements, query, locks, left.ok_or(error)?)).await?);
                 }
                 Err(stop) => return Err(stop.into_error()),
             }
         }
     }
 
-    /// Rolls back and begins again. In between, holding no row locks, it may queue for global ones.
-    async fn start_over(&mut self, queue: Option<(Vec<LockSet>, Duration)>) -> sqlx::Result<Option<Claim>> {
-        let journal = self.journal()?;
-        let again = Journal::new(journal.scope.clone(), journal.begin.clone(), journal.implicit);
-        // Should this fail or be dropped, the user's next statements must not take themselves for autocommit.
-        journal.spoil("it was rolled back to wait for a global lock, and the wait failed");
-        held(&mut self.held)?.rollback().await?;
-        let mut claim = None;
-        if let Some((locks, wait)) = queue {
-            if again.implicit && !self.pinned {
-                // The holder may need a connection to finish.
-                (self.held, self.journal) = (None, None);
-            }
-            claim = Some(self.pool.resource().reserve(again.context(), locks, wait).await?);
-        }
-        self.open(again).await?;
-        Ok(claim)
-    }
-
+    /// Runs `statements`, unless their `early` output shows that they have run, and commits an autocommit text.
     async fn attempt(
         &mut self,
         statements: &[Statement],
         query: &Query<DB>,
         mut turn: Turn,
+        early: Option<Vec<Output<DB>>>,
+    ) -> Result<Vec<Output<DB>>, Stop> {
+        let output = match early {
+            Some(output) => output,
+            None => self.run_all(statements, query, &mut turn).await?,
+        };
+        if self.journal()?.implicit {
+            self.commit(turn).await?;
+        }
+        Ok(output)
+    }
+
+    pub(super) async fn run_all(
+        &mut self,
+        statements: &[Statement],
+        query: &Query<DB>,
+        turn: &mut Turn,
     ) -> Result<Vec<Output<DB>>, Stop> {
         let mut output = Vec::new();
         for statement in statements {
             let part = (query.sql.as_str() != &**statement.tokens.source()).then(|| alone(statement, query));
             let mut items =
-                self.run(statement, part.as_ref().unwrap_or(query), statements.len() == 1, &mut turn).await?;
+                self.run(statement, part.as_ref().unwrap_or(query), statements.len() == 1, turn).await?;
             output.append(&mut items);
-        }
-        if self.journal()?.implicit {
-            self.commit(turn).await?;
         }
         Ok(output)
     }
@@ -236,7 +240,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
         })
     }
 
-    fn journal(&mut self) -> Result<&mut Journal, Error> {
+    pub(super) fn journal(&mut self) -> Result<&mut Journal, Error> {
         self.journal.as_mut().ok_or(Error::Spoiled("it has already ended"))
     }
 

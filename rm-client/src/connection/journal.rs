@@ -59,6 +59,11 @@ impl Journal {
         }
     }
 
+    /// For the same transaction, begun again.
+    pub fn restarted(&self) -> Self {
+        Self::new(self.scope.clone(), self.begin.clone(), self.implicit)
+    }
+
     pub fn context(&self) -> Option<&Context> {
         context_of(self.scope.as_ref())
     }
@@ -122,6 +127,13 @@ impl Journal {
             }
             _ => {}
         }
+    }
+
+    /// What a commit would lock.
+    pub fn locks(&self) -> Locks {
+        let mut locks = Locks::default();
+        self.entries.iter().for_each(|entry| locks.merge(entry.locks.clone()));
+        locks
     }
 
     /// Empties it, for a commit.

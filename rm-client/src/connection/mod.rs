@@ -5,6 +5,7 @@ mod control;
 mod executor;
 mod held;
 mod journal;
+mod queue;
 
 use std::fmt;
 

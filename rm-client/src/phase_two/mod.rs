@@ -31,6 +31,9 @@ use crate::{
 
 /// How long finished branches gather, so that one statement deletes the undo rows of many.
 const GATHER: Duration = Duration::from_millis(25);
+/// The same after a batch of [`BUSY_BATCH`] or more, when fewer statements and flushes matter more than promptness.
+const BUSY_GATHER: Duration = Duration::from_millis(100);
+const BUSY_BATCH: usize = 16;
 const MAX_BATCH: usize = 1000;
 /// How many undos that ran out of time are remembered. Another instance may finish one, unknown to this.
 const MAX_SLOW: usize = 1024;
@@ -143,18 +146,19 @@ impl<DB: Dialect> Shared<DB> {
     }
 
     async fn forget_in_batches(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Job>) {
-        let mut batch = Vec::new();
+        let (mut batch, mut gather) = (Vec::new(), GATHER);
         loop {
             let received = timeout(MAX_IDLE, queue.recv_many(&mut batch, MAX_BATCH)).await;
             self.connections.close_unused();
             match received {
                 Ok(0) => return,
                 Ok(MAX_BATCH) => {}
-                Ok(_) => sleep(GATHER).await,
+                Ok(_) => sleep(gather).await,
                 Err(_) => continue,
             }
             let room = MAX_BATCH - batch.len();
             batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
+            gather = if (BUSY_BATCH..MAX_BATCH / 2).contains(&batch.len()) { BUSY_GATHER } else { GATHER };
             let ending = self.forget(&batch).await.unwrap_or_else(|unconnected| unconnected);
             batch.drain(..).for_each(|job| job.answer(ending.clone()));
         }

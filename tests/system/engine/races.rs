@@ -14,6 +14,7 @@ on_every_database!(
     branches_on_one_row_are_undone_newest_first,
     a_key_that_is_deleted_and_inserted_again_stays_locked_to_the_last_undo,
     fifty_waiters_for_one_row_are_served_in_order,
+    a_waiter_that_started_early_acts_only_on_what_is_decided,
     a_commit_that_races_its_time_out_is_told_the_truth,
     a_branch_that_races_the_decision_leaves_no_lock,
 );
@@ -68,6 +69,37 @@ async fn fifty_waiters_for_one_row_are_served_in_order<DB: Driver>(db: TestDb) {
         waiter.await.unwrap().unwrap();
     }
     assert_eq!(bank.balances().await, ["150", "100", "100"]);
+}
+
+async fn a_waiter_that_started_early_acts_only_on_what_is_decided<DB: Driver>(db: TestDb) {
+    let bank = Bank::<DB>::open(db).await;
+    // On the balance that is undone, these would match no row, fail, and give a wrong sum.
+    for write in [
+        "UPDATE accounts SET balance = balance + 1 WHERE id = 1 AND balance > 0",
+        "UPDATE accounts SET balance = NULLIF(balance, 0) + 1 WHERE id = 1",
+        "UPDATE accounts SET balance = balance + 1 WHERE id = 1",
+    ] {
+        // A pool gives no head start for a while after a wasted one.
+        let pool = AtPool::new(&bank.tc.client, bank.pool.plain().clone()).await.unwrap();
+        let (holder, undone) = (bank.holding(&add(1, 0)).await, bank.begin().await);
+        let waiting = async |count| {
+            eventually("they wait", async || bank.tc.server.stats().await.waiters == count).await;
+        };
+        let first = async {
+            undone.scope(run(&pool, "UPDATE accounts SET balance = 0 WHERE id = 1")).await.unwrap();
+            undo(undone).await;
+        };
+        let second = async {
+            waiting(1).await;
+            bank.tc.client.transaction("second", run(&pool, write)).await.unwrap()
+        };
+        let release = async {
+            waiting(2).await;
+            holder.commit().await.unwrap();
+        };
+        assert_eq!(tokio::join!(first, second, release).1, 1, "{write}");
+    }
+    assert_eq!(bank.balances().await, ["103", "100", "100"]);
 }
 
 async fn a_commit_that_races_its_time_out_is_told_the_truth<DB: Driver>(db: TestDb) {
