@@ -93,8 +93,8 @@ impl Context {
         }
     }
 
-    /// Tells how a branch's local commit ended. Nothing needs to hear of a success before the decision, so in the
-    /// owner's process that costs no message of its own.
+    /// Tells how a branch's local commit ended. No decision can miss a success in the owner's process, so that
+    /// travels with the next request if one comes soon.
     pub fn report(&self, report: v1::ReportRequest) {
         let link = &self.client().link;
         match report.committed && self.0.transaction.owned && !self.state().ended {

@@ -20,7 +20,7 @@ pub(crate) trait Link: Send + Sync + 'static {
     /// Sends `request` at most once.
     fn tell(&self, request: request::Body);
 
-    /// As [`tell`](Self::tell), but it leaves only with whatever is sent next.
+    /// As [`tell`](Self::tell), but it waits some milliseconds for something else to travel with.
     fn tell_later(&self, request: request::Body);
 
     /// Routes the orders for `resource` to `server`, or to another that serves it.

@@ -22,6 +22,8 @@ use crate::{
 
 /// For each workload in the JVMs' warm-up.
 const WARMING_CALLERS: u32 = 4;
+/// Tutti opens this many beside its pool, and Seata's phase two borrows from the pool.
+const PHASE_TWO_CONNECTIONS: u32 = 9;
 const WARMING_CONNECTIONS: u32 = 16;
 
 fn job(workload: Workload, callers: u32, databases: Vec<Database>) -> Job {
@@ -85,7 +87,7 @@ async fn measure_transfers<DB: Server>(
     plan: Plan,
 ) -> Result<Measurement> {
     let banks = Banks::<DB>::create(1).await?;
-    let job = job(workload, plan.callers, databases(&banks, plan.callers)?);
+    let job = job(workload, plan.callers, databases(&banks, plan.callers + PHASE_TWO_CONNECTIONS)?);
     let measurement = measure_job(seata, job, plan, &banks.ledger).await?;
     seata.close_pools().await?;
     banks.check_and_remove(Ok(measurement)).await

@@ -96,6 +96,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
                 None => (None, None, None),
             };
             let turn = Turn { wait: if restartable { Duration::ZERO } else { patience }, reservation };
+            let started = Instant::now();
             match self.attempt(statements, query, turn, early).await {
                 Ok(output) => {
                     if let Some(place) = place.filter(|_| self.journal.is_none()) {
@@ -116,7 +117,10 @@ impl<DB: AtDatabase> AtConnection<DB> {
                     drop(place);
                     let deadline = *deadline.get_or_insert_with(|| Instant::now() + patience);
                     let left = deadline.checked_duration_since(Instant::now()).filter(|left| !left.is_zero());
-                    granted = Some(Box::pin(self.queue(statements, query, locks, left.ok_or(error)?)).await?);
+                    granted = Some(
+                        Box::pin(self.queue(statements, query, locks, left.ok_or(error)?, started.elapsed()))
+                            .await?,
+                    );
                 }
                 Err(stop) => return Err(stop.into_error()),
             }

@@ -21,6 +21,9 @@ use crate::{
 /// How long a head start keeps its row locks. The holder or its undo may be waiting for them.
 const HEAD_START: Duration = Duration::from_millis(10);
 
+/// A write that took longer, its wait for the row included, gets none.
+const QUICK_RUN: Duration = Duration::from_millis(100);
+
 /// A turn that has come, with a local transaction open.
 pub(super) struct Granted<DB: AtDatabase> {
     pub claim: Claim,
@@ -50,13 +53,16 @@ impl<DB: AtDatabase> AtConnection<DB> {
         query: &Query<DB>,
         locks: Vec<LockSet>,
         wait: Duration,
+        first_run: Duration,
     ) -> sqlx::Result<Granted<DB>> {
         let again = self.step_back(true).await?;
         let (resource, context) = (self.pool.resource().clone(), again.context().cloned());
         let wanted = locks.as_slice().into();
         let mut grant = pin!(maybe_done(resource.reserve(context.as_ref(), locks, wait)));
         let (place, called) = resource.lines.join(wanted, || _ = grant.as_mut().now_or_never());
-        let may_start_early = again.implicit && matches!(statements, [Statement { kind: Kind::Write, .. }]);
+        let may_start_early = again.implicit
+            && first_run < QUICK_RUN
+            && matches!(statements, [Statement { kind: Kind::Write, .. }]);
         let is_called = tokio::select! {
             biased;
             () = grant.as_mut() => false,

@@ -56,8 +56,11 @@ pub(super) async fn store(session: &mut Session<'_, MySql>, undo: NewUndo<'_>) -
 pub(super) async fn claim(session: &mut Session<'_, MySql>, branches: &[Uuid]) -> sqlx::Result<Claimed> {
     let ids: Vec<_> = branches.iter().map(|branch| format!("X'{}'", branch.simple())).collect();
     let (table, ids) = (&session.server.undo.indexed, ids.join(", "));
+    // One wait holds up every branch that shares the transaction, and MySQL has no shorter limit than a second.
+    let patience = if branches.len() > 1 { 1 } else { 3 };
+    let begin = BEGIN.replacen("SET ", &format!("SET innodb_lock_wait_timeout = {patience}, "), 1);
     let sql = format!(
-        "{BEGIN}; SELECT chunk, format, done, bytes FROM {table} WHERE branch IN ({ids}) ORDER BY branch, chunk \
+        "{begin}; SELECT chunk, format, done, bytes FROM {table} WHERE branch IN ({ids}) ORDER BY branch, chunk \
          FOR UPDATE; UPDATE {table} SET done = TRUE WHERE branch IN ({ids}) AND chunk = 0"
     );
     claimed::<MySql>(&Vec::from_iter(ask(session.conn, sql).await?.into_iter().flatten()), branches.len())

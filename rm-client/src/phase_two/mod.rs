@@ -35,8 +35,8 @@ const GATHER: Duration = Duration::from_millis(25);
 const BUSY_GATHER: Duration = Duration::from_millis(100);
 const BUSY_BATCH: usize = 16;
 const MAX_BATCH: usize = 1000;
-/// How many undos that ran out of time are remembered. Another instance may finish one, unknown to this.
-const MAX_SLOW: usize = 1024;
+/// How many failed undos are remembered. Another instance may finish one, unknown to this.
+const MAX_FAILED: usize = 1024;
 
 pub(crate) struct PhaseTwo<DB: Dialect> {
     shared: Arc<Shared<DB>>,
@@ -52,8 +52,8 @@ struct Shared<DB: Dialect> {
     connections: Connections<DB>,
     undo_permits: Semaphore,
     gathering: Gathering,
-    /// Undos that ran out of time, with what they get next: a large one must finish in the end.
-    slow: Mutex<VecDeque<(Uuid, Duration)>>,
+    /// Undos that failed, and so go alone, with the time that they get next: a large one must finish in the end.
+    failed: Mutex<VecDeque<(Uuid, Duration)>>,
 }
 
 struct Job {
@@ -78,8 +78,8 @@ impl<DB: Dialect> PhaseTwo<DB> {
             connections.open().await?;
         }
         let undo_permits = Semaphore::new(DB::UNDO_CONNECTIONS);
-        let (gathering, slow) = Default::default();
-        let shared = Arc::new(Shared { resource, connections, undo_permits, gathering, slow });
+        let (gathering, failed) = Default::default();
+        let shared = Arc::new(Shared { resource, connections, undo_permits, gathering, failed });
         let (finished, queue) = mpsc::unbounded_channel();
         tokio::spawn(shared.clone().forget_in_batches(queue));
         Ok(Self { shared, undos: Backlog::default(), cleanups: Backlog::default(), finished })
@@ -104,7 +104,7 @@ impl<DB: Dialect> PhaseTwo<DB> {
         };
         if cleanup {
             drop(self.finished.send(job));
-        } else if action == Action::Rollback && job.order.reported {
+        } else if action == Action::Rollback && job.order.reported && !self.shared.has_failed(branch) {
             self.shared.gather(job);
         } else {
             tokio::spawn(self.shared.clone().undo_in_turn(job));
@@ -131,17 +131,21 @@ impl<DB: Dialect> Shared<DB> {
         let mut conn = self.connections.take().await?;
         let limit = self.time_for(branch);
         let outcome = timeout(limit, undo::carry_out(&self.resource, &mut conn, &[branch], action)).await;
-        if outcome.is_err() {
-            let mut slow = self.slow.lock();
-            slow.truncate(MAX_SLOW - 1);
-            slow.push_front((branch, limit.saturating_mul(2)));
+        if !matches!(outcome, Ok(Ok(_))) {
+            let mut failed = self.failed.lock();
+            failed.truncate(MAX_FAILED - 1);
+            failed.push_front((branch, if outcome.is_err() { limit.saturating_mul(2) } else { limit }));
         }
         Ok(self.conclude(conn, &job.order, outcome))
     }
 
+    fn has_failed(&self, branch: Uuid) -> bool {
+        self.failed.lock().iter().any(|&(other, _)| other == branch)
+    }
+
     fn time_for(&self, branch: Uuid) -> Duration {
-        let mut slow = self.slow.lock();
-        let longer = slow.iter().position(|&(other, _)| other == branch).and_then(|at| slow.remove(at));
+        let mut failed = self.failed.lock();
+        let longer = failed.iter().position(|&(other, _)| other == branch).and_then(|at| failed.remove(at));
         longer.map_or(self.resource.options.phase_two_timeout, |(_, limit)| limit)
     }
 

@@ -14,8 +14,6 @@ use crate::dialect::{Dialect, Failure};
 
 /// How long undos gather behind those that are under way. With none under way, they start at once.
 const GATHER: Duration = Duration::from_millis(20);
-/// How long one branch, by waiting for a row, may hold up the others.
-const PATIENCE: Duration = Duration::from_millis(200);
 const MAX_BRANCHES: usize = 64;
 
 #[derive(Default)]
@@ -61,8 +59,8 @@ impl<DB: Dialect> Shared<DB> {
         let _permit = self.undo_permits.acquire().await;
         let Ok(mut conn) = self.connections.take().await else { return false };
         let branches: Vec<_> = jobs.iter().map(|job| job.place.branch).collect();
-        let outcome =
-            timeout(PATIENCE, undo::carry_out(&self.resource, &mut conn, &branches, Action::Rollback)).await;
+        let undo = undo::carry_out(&self.resource, &mut conn, &branches, Action::Rollback);
+        let outcome = timeout(self.resource.options.phase_two_timeout, undo).await;
         if !matches!(outcome, Err(_) | Ok(Err(Failure::Sql(_)))) {
             self.connections.give_back(conn);
         }

@@ -114,7 +114,7 @@ impl Dialect for Postgres {
 
     async fn claim_undo(session: &mut Session<'_>, branches: &[Uuid]) -> sqlx::Result<Claimed> {
         let (server, conn) = (session.server, &mut *session.conn);
-        execute(conn, Home::UNDO_BEGIN).await?;
+        execute(conn, AssertSqlSafe(Home::undo_begin(branches.len() > 1))).await?;
         let ids = Vec::from_iter(branches.iter().map(|branch| branch.simple().to_string())).join(",");
         let mut pending = Vec::new();
         for row in

@@ -283,6 +283,15 @@ impl Layout {
         self.list(handle, |at| omitted.binary_search(&at).is_err())
     }
 
+    /// The same, for the user's own conditions. It still names every column, or an index might cover the query, and
+    /// the server would then scan and lock other rows than the write does.
+    pub(super) fn image_naming_all(&self, handle: &str, omitted: &[usize]) -> String {
+        self.list_with(handle, |at, read| match omitted.binary_search(&at) {
+            Ok(_) => format!("IF(FALSE AND {read} IS NULL, 0, NULL)"),
+            Err(_) => read.to_owned(),
+        })
+    }
+
     /// The columns that an update with this `SET` list need not image. Each choice of them takes a prepared
     /// statement of its own on every connection, so there are none unless they may be large.
     pub(super) fn untouched(&self, tokens: &Tokens, list: Span) -> Vec<usize> {
@@ -306,8 +315,12 @@ impl Layout {
     }
 
     fn list(&self, handle: &str, wanted: impl Fn(usize) -> bool) -> String {
+        self.list_with(handle, |at, read| if wanted(at) { read } else { "NULL" }.to_owned())
+    }
+
+    fn list_with(&self, handle: &str, spell: impl Fn(usize, &str) -> String) -> String {
         // Without an alias, the server would send each expression's text as its name.
-        let item = |(at, read): (usize, &String)| format!("{} AS ''", if wanted(at) { read } else { "NULL" });
+        let item = |(at, read): (usize, &String)| format!("{} AS ''", spell(at, read));
         let list = self.reads.iter().enumerate().map(item).collect::<Vec<_>>().join(", ");
         list.replace(QUALIFIER, &format!("{handle}."))
     }

@@ -254,7 +254,7 @@ impl Matching {
         }
         items.extend(self.targets.iter().map(|Target { layout, handle, again, .. }| match self.verb {
             Verb::Lock => layout.identity_image(handle),
-            _ => layout.image_without(handle, &again.omitted),
+            _ => layout.image_naming_all(handle, &again.omitted),
         }));
 
         let unused = |span: Span| discard(tokens, span).map(|null| format!("{null} IS NULL"));

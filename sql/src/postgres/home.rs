@@ -146,8 +146,14 @@ impl Home {
     }
 
     /// Starts a phase-two transaction. [`claim_undo`](Self::claim_undo) must come next.
-    pub const UNDO_BEGIN: &str =
-        "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET CONSTRAINTS ALL DEFERRED";
+    /// One that is `shared` by several branches soon gives up waiting for a row, since one wait holds up them all.
+    pub fn undo_begin(shared: bool) -> String {
+        format!(
+            "BEGIN ISOLATION LEVEL READ COMMITTED READ WRITE; SET CONSTRAINTS ALL DEFERRED; \
+             SET LOCAL statement_timeout = 0; SET LOCAL lock_timeout = '{}'",
+            if shared { "100ms" } else { "2s" }
+        )
+    }
 
     /// The format that [`claim_undo`](Self::claim_undo) returns for a branch that never committed.
     pub const NO_FORMAT: i32 = 0;
@@ -155,12 +161,12 @@ impl Home {
     /// Marks an array of branches as undone, and returns the id, format and first chunk of each that was not yet.
     /// Only an insert waits for a row that is not yet committed, and it always goes through the index.
     ///
-    /// It also makes the undo's settings. They end with the transaction, so it works behind a pooler.
+    /// It also makes the undo's other settings. They end with the transaction, so it works behind a pooler.
     /// Notices are off because sqlx logs them, and those of a user's routine may quote the restored values.
     pub fn claim_undo(&self) -> String {
         format!(
             "INSERT INTO {}.tutti_undo AS u (branch, chunk, xid, format, bytes) SELECT unnest((SELECT $1::uuid[])), 0, '', {}, '' \
-             WHERE concat({DURABLE}, set_config('lock_timeout', '2s', true), set_config('statement_timeout', '0', true), \
+             WHERE concat({DURABLE}, \
              set_config('idle_in_transaction_session_timeout', '60s', true), set_config('jit', 'off', true), \
              set_config('lc_monetary', 'C', true), set_config('xmloption', 'content', true), \
              set_config('array_nulls', 'on', true), set_config('work_mem', '32MB', true), \

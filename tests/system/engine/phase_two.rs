@@ -17,6 +17,7 @@ on_every_database!(
     another_instance_finishes_the_rollback,
     rollbacks_that_come_together_end_each_in_its_own_way,
 );
+tutti_tests::on_databases!([postgres, mysql, mariadb], an_undo_that_waits_for_a_row_holds_up_no_other);
 
 const CARDS: &str = "CREATE TABLE cards (id BIGINT NOT NULL PRIMARY KEY, account BIGINT, \
                      FOREIGN KEY (account) REFERENCES accounts (id) ON DELETE CASCADE)";
@@ -143,4 +144,23 @@ async fn rollbacks_that_come_together_end_each_in_its_own_way<DB: Driver>(db: Te
         }
         before.assert_same(&bank.db.snapshot().await);
     }
+}
+
+async fn an_undo_that_waits_for_a_row_holds_up_no_other<DB: Driver>(db: TestDb) {
+    let bank = Bank::<DB>::open(db).await;
+    let mut open = Vec::new();
+    for id in 1..=3 {
+        open.push(bank.holding(&add(id, 1)).await);
+    }
+    let outsider = AtPool::new(&bank.tc.client, bank.db.pool::<DB>().await).await.unwrap().local();
+    let mut outsider = outsider.begin().await.unwrap();
+    run(&mut *outsider, &add(2, 0)).await.unwrap();
+    let xids: Vec<_> = open.iter().map(|global| global.xid().clone()).collect();
+    drop(open);
+    for xid in [&xids[0], &xids[2]] {
+        assert_eq!(bank.tc.client.settled(xid).await.unwrap().state(), tutti_tm::v1::State::RolledBack);
+    }
+    assert_eq!(bank.db.rows("SELECT balance FROM accounts ORDER BY id").await, ["100", "101", "100"]);
+    outsider.rollback().await.unwrap();
+    assert_eq!(bank.balances().await, ["100"; 3]);
 }

@@ -5,6 +5,7 @@ use tutti_tests::{Driver, TestDb, on_every_database};
 use super::{Bank, add, run, undo};
 
 on_every_database!(an_update_is_undone_beside_columns_that_it_leaves_alone, a_column_may_take_anothers_name);
+tutti_tests::on_databases!([mysql], an_index_that_covers_the_imaged_columns_is_not_scanned);
 
 const ROWS: &str = "SELECT id, balance, note, story, draft FROM accounts ORDER BY id";
 
@@ -57,4 +58,16 @@ async fn a_column_may_take_anothers_name<DB: Driver>(db: TestDb) {
     assert_ne!(bank.db.rows(rows).await, before);
     undo(global).await;
     assert_eq!(bank.db.rows(rows).await, before);
+}
+
+async fn an_index_that_covers_the_imaged_columns_is_not_scanned<DB: Driver>(db: TestDb) {
+    let rows =
+        Vec::from_iter((1..=20_000).map(|id| format!("({id}, {id} % 50, REPEAT('x', 500))"))).join(",");
+    db.execute("CREATE TABLE t (id INT PRIMARY KEY, n INT, story TEXT, KEY (n))").await;
+    db.execute(&format!("INSERT INTO t VALUES {rows}; ANALYZE TABLE t")).await;
+    let bank = Bank::<DB>::open(db).await;
+    let mut other = bank.pool.local().begin().await.unwrap();
+    run(&mut *other, "UPDATE t SET story = '' WHERE id = 9020").await.unwrap();
+    let update = run(&bank.pool, "UPDATE t SET n = n + 0 WHERE id BETWEEN 1 AND 9000");
+    assert_eq!(bank.tc.client.transaction("range", update).await.unwrap(), 9000);
 }

@@ -35,6 +35,8 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 const KEEPALIVE: Duration = Duration::from_secs(4);
 /// How long a stopping coordinator may take to deliver the replies that it still owes.
 const LAST_REPLIES: Duration = Duration::from_secs(1);
+/// How long a report may wait for something to travel with.
+const LONGEST_DEFERRAL: Duration = Duration::from_millis(20);
 const WINDOW_BYTES: u32 = 16 << 20;
 /// No other request has it.
 const HELLO_ID: u64 = u64::MAX;
@@ -68,10 +70,18 @@ impl Driver {
             shared.closed.notified().await;
             sleep(patience).await;
         };
+        let send_deferred = async {
+            loop {
+                shared.deferred.notified().await;
+                sleep(LONGEST_DEFERRAL).await;
+                shared.update(|_| ());
+            }
+        };
         tokio::select! {
             biased;
             () = self.stay_connected() => {}
             () = out_of_patience => {}
+            () = send_deferred => {}
         }
     }
 

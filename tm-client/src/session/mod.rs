@@ -29,6 +29,8 @@ struct Shared {
     /// Taken before `state`.
     resources: Mutex<HashMap<String, Vec<Arc<dyn Resource>>>>,
     closed: Notify,
+    /// Something was queued without waking the sending half.
+    deferred: Notify,
 }
 
 #[derive(Default)]
@@ -111,6 +113,7 @@ impl Link for Session {
     fn tell_later(&self, request: request::Body) {
         if let Ok(bytes) = codec::body(&request) {
             self.0.state.lock().outbox.tell(bytes, Room::of(&request));
+            self.0.deferred.notify_one();
         }
     }
 
