@@ -141,7 +141,7 @@ impl Server {
     }
 
     /// As [`Self::start`], on the store that `open` returns. It is called on the store's own thread.
-    pub async fn start_with<S: Store>(
+    pub async fn start_with<S: Store + 'static>(
         config: Config,
         open: impl FnOnce() -> Result<S, StoreError> + Send + 'static,
     ) -> Result<Self, Error> {
@@ -161,8 +161,8 @@ impl Server {
         let ((started, starting), (ended, writer)) = (oneshot::channel(), oneshot::channel());
         let write = move || {
             let result = recover(setup, open).map_err(|error| Error::Open(data_dir, error));
-            let result = result.and_then(|(mut store, node)| match started.send(node.clone()) {
-                Ok(()) => node.write_until_stopped(&mut store, outcome_retention),
+            let result = result.and_then(|node| match started.send(node.clone()) {
+                Ok(()) => node.write_until_stopped(outcome_retention),
                 Err(_) => Ok(()),
             });
             let _ = ended.send(result);
@@ -174,6 +174,7 @@ impl Server {
         };
 
         tokio::spawn(node.clone().keep_time(stall_limit));
+        tokio::spawn(node.clone().write_in_place());
         let serving = node.clone();
         let grpc = tokio::spawn(async move {
             let served = node::serve(serving.clone(), listener).await;
@@ -233,15 +234,15 @@ impl std::fmt::Debug for Server {
     }
 }
 
-fn recover<S: Store>(
+fn recover<S: Store + 'static>(
     setup: Setup,
     open: impl FnOnce() -> Result<S, StoreError>,
-) -> Result<(S, Arc<Node>), StoreError> {
+) -> Result<Arc<Node>, StoreError> {
     let mut store = open()?;
     let (records, clock) = (store.load()?, Clock::start());
     let core =
         Core::recover(setup, clock.now(), records).map_err(|error| StoreError::Damaged(error.to_string()))?;
-    Ok((store, Arc::new(Node::new(core, clock))))
+    Ok(Arc::new(Node::new(core, Box::new(store), clock)))
 }
 
 #[cfg(test)]

@@ -1,6 +1,14 @@
 //! The server on real sockets, through the generated client.
 
-use std::{io, path::Path, time::Duration};
+use std::{
+    io,
+    path::Path,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::SeqCst},
+    },
+    time::Duration,
+};
 
 use tokio::sync::mpsc;
 use tokio_stream::wrappers::UnboundedReceiverStream;
@@ -10,7 +18,7 @@ use tutti_proto::v1::{coordinator_client::CoordinatorClient, request::Body, *};
 use crate::{
     Config, Error, Server,
     core::{TxId, record::Record},
-    store::{EmbeddedStore, Store, StoreError},
+    store::{Store, StoreError},
 };
 
 fn config(folder: &Path) -> Config {
@@ -108,33 +116,55 @@ async fn a_client_that_stops_reading_delays_nobody_and_is_cut_off() {
     until(&server, |stats| stats.sessions == 0).await;
 }
 
-struct FullDisk(EmbeddedStore);
+/// Stores nothing, and fails the first write that is made in place, or else the first of all.
+struct FullDisk {
+    local: bool,
+    failed: bool,
+    writes: Arc<AtomicUsize>,
+}
 
 impl Store for FullDisk {
     fn load(&mut self) -> Result<Vec<Record>, StoreError> {
-        self.0.load()
+        Ok(Vec::new())
     }
     fn write(&mut self, _: Vec<Record>) -> Result<(), StoreError> {
-        Err(io::Error::from(io::ErrorKind::StorageFull).into())
+        assert!(!self.failed, "a write followed the failure");
+        self.failed = !self.local || tokio::runtime::Handle::try_current().is_ok();
+        if self.failed {
+            return Err(io::Error::from(io::ErrorKind::StorageFull).into());
+        }
+        self.writes.fetch_add(1, SeqCst);
+        Ok(())
     }
-    fn outcome(&mut self, tx: TxId) -> Result<Option<Outcome>, StoreError> {
-        self.0.outcome(tx)
+    fn outcome(&mut self, _: TxId) -> Result<Option<Outcome>, StoreError> {
+        Ok(None)
     }
-    fn expire(&mut self, now_unix_ms: u64, keep_ms: u64) -> Result<(), StoreError> {
-        self.0.expire(now_unix_ms, keep_ms)
+    fn expire(&mut self, _: u64, _: u64) -> Result<(), StoreError> {
+        Ok(())
+    }
+    fn is_quick(&self, _: &[Record]) -> bool {
+        self.local
     }
 }
 
 #[tokio::test]
-async fn a_failed_flush_acknowledges_nothing_and_stops_the_node() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().to_owned();
-    let server =
-        Server::start_with(config(&path), move || EmbeddedStore::open(&path, 0).map(FullDisk)).await.unwrap();
-    let mut tc = client(&server).await;
-    let tx = tc.begin(BeginRequest::default()).await.unwrap().into_inner();
-    assert_eq!(tc.register(register(&tx, 0)).await.unwrap_err().code(), Code::Unavailable);
-    assert!(matches!(server.run_until(std::future::pending()).await, Err(Error::Flush(_))));
+async fn a_failed_flush_acknowledges_nothing_and_stops_the_node_on_either_thread() {
+    for local in [false, true] {
+        let writes = Arc::<AtomicUsize>::default();
+        let disk = FullDisk { local, failed: false, writes: writes.clone() };
+        let server = Server::start_with(config(Path::new("")), || Ok(disk)).await.unwrap();
+        let (mut tc, mut acknowledged) = (client(&server).await, 0);
+        let refusal = loop {
+            let tx = tc.begin(BeginRequest::default()).await.unwrap().into_inner();
+            match tc.register(RegisterRequest { locks: vec![], ..register(&tx, 0) }).await {
+                Ok(_) => acknowledged += 1,
+                Err(refusal) => break refusal,
+            }
+            assert!(acknowledged < 1000, "no flush was made in place");
+        };
+        assert_eq!((refusal.code(), acknowledged), (Code::Unavailable, writes.load(SeqCst)));
+        assert!(matches!(server.run_until(std::future::pending()).await, Err(Error::Flush(_))));
+    }
 }
 
 #[tokio::test]

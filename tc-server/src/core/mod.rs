@@ -242,6 +242,11 @@ impl Core {
         self.outbox.has_records()
     }
 
+    /// What [`Self::take_batch`] would give.
+    pub fn records(&self) -> &[record::Record] {
+        &self.outbox.records
+    }
+
     /// Every record since the last call.
     pub fn take_batch(&mut self) -> Option<Batch> {
         self.outbox.take_batch()

@@ -74,7 +74,7 @@ enum Held {
 
 #[derive(Default)]
 pub(super) struct Outbox {
-    records: Vec<Record>,
+    pub records: Vec<Record>,
     appended: Position,
     durable: Position,
     held: BTreeMap<(Position, u64), Held>,

@@ -1,7 +1,7 @@
 //! Drives the core with real clocks, a real store and real sessions.
 //!
 //! Whoever has an event takes the lock, runs the core and hands its output to the mailboxes, so a
-//! request changes threads only to be flushed.
+//! request changes threads at most to be flushed.
 
 mod grpc;
 mod mailbox;
@@ -20,10 +20,11 @@ use tonic::Status;
 use tutti_proto::v1::{Reply, Request, reply, request};
 
 pub(crate) use self::grpc::serve;
-use self::mailbox::Mailbox;
+use self::{mailbox::Mailbox, writer::Writer};
 use crate::{
     access::Caller,
     core::{Core, Event, Lookup, Output, SessionId, Stats, Time},
+    store::Store,
 };
 
 /// The longest that the timer task and the writer sleep, so that their chores get done.
@@ -67,14 +68,18 @@ struct State {
 pub(crate) struct Node {
     state: Mutex<State>,
     clock: Clock,
-    writer: Condvar,
+    /// Taken before `state`. Empty once the store has failed or is closed.
+    writer: Mutex<Option<Writer>>,
+    writer_needed: Condvar,
+    /// There is work for the store, and its thread is asleep.
+    work: Notify,
     alarm: Notify,
     /// The writer has ended, so nothing more will be answered.
     pub halted: CancellationToken,
 }
 
 impl Node {
-    pub fn new(core: Core, clock: Clock) -> Self {
+    pub fn new(core: Core, store: Box<dyn Store>, clock: Clock) -> Self {
         let state = State {
             core,
             mailboxes: HashMap::default(),
@@ -85,8 +90,15 @@ impl Node {
             writer_asleep: false,
             stopping: false,
         };
-        let halted = CancellationToken::new();
-        Self { state: Mutex::new(state), clock, writer: Condvar::new(), alarm: Notify::new(), halted }
+        Self {
+            state: Mutex::new(state),
+            clock,
+            writer: Mutex::new(Some(Writer::new(store))),
+            writer_needed: Condvar::new(),
+            work: Notify::new(),
+            alarm: Notify::new(),
+            halted: CancellationToken::new(),
+        }
     }
 
     /// None once the node has halted, or a panic has left the core in doubt.
@@ -126,12 +138,12 @@ impl Node {
                 Output::Warning { xid, text } => warnings.push((xid, text)),
             }
         }
-        let wake_writer = state.has_work() && std::mem::take(&mut state.writer_asleep);
+        let new_work = state.has_work() && state.writer_asleep;
         let sooner = state.core.next_due_ms().filter(|&due_ms| due_ms < state.alarm_ms);
         state.alarm_ms = sooner.unwrap_or(state.alarm_ms);
         drop(guard);
-        if wake_writer {
-            self.writer.notify_one();
+        if new_work {
+            self.work.notify_one();
         }
         if sooner.is_some() {
             self.alarm.notify_one();
@@ -217,7 +229,7 @@ impl Node {
             state.stopping = true;
             self.run(state, [Event::Stop]);
         }
-        self.writer.notify_one();
+        self.writer_needed.notify_one();
     }
 
     fn halt(&self) {

@@ -7,7 +7,7 @@ use tutti_proto::v1::Outcome;
 pub use self::embedded::{EmbeddedStore, decode_records, encode_records};
 use crate::core::{TxId, record::Record};
 
-/// Durable storage for one coordinator. One thread makes every call, so each may block.
+/// Durable storage for one coordinator. Calls come one at a time, and each may block.
 /// After an error the node stops, and calls nothing more.
 pub trait Store: Send {
     /// The records of every transaction that is not settled, in the order of their writing.
@@ -23,6 +23,12 @@ pub trait Store: Send {
 
     /// Drops outcomes older than `keep_ms`, sooner or later. Called about once a second.
     fn expire(&mut self, now_unix_ms: u64, keep_ms: u64) -> Result<(), StoreError>;
+
+    /// Whether `records` would take one small flush of a local disk, and so may be written on a thread of the Tokio
+    /// runtime. Every other write comes from the store's own thread.
+    fn is_quick(&self, _records: &[Record]) -> bool {
+        false
+    }
 
     /// Called last, when the node stops without an error.
     fn close(&mut self) -> Result<(), StoreError> {

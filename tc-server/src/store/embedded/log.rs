@@ -139,6 +139,11 @@ impl Log {
         if spoilt.is_empty() { Ok(()) } else { self.file.sync() }
     }
 
+    /// Whether a batch of this size would fit the next block, and there is one.
+    pub fn takes_in_one_block(&self, bytes: usize) -> bool {
+        bytes <= SECTORS_PER_BLOCK as usize * PAYLOAD && self.next_block < self.blocks
+    }
+
     /// Stores `batch` durably, or returns false if there is no room for it.
     pub fn append(&mut self, batch: &[u8]) -> Result<bool, StoreError> {
         let bytes = batch.len().try_into().unwrap_or(u32::MAX);

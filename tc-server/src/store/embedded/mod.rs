@@ -15,6 +15,7 @@ mod tests;
 
 use std::{mem, path::Path};
 
+use prost::Message;
 use tutti_proto::v1::Outcome;
 
 pub use self::entry::{decode_records, encode_records};
@@ -119,6 +120,11 @@ impl Store for EmbeddedStore {
             self.checkpoint(Some(now_unix_ms))?;
         }
         self.seal()
+    }
+
+    fn is_quick(&self, records: &[Record]) -> bool {
+        // An entry is never longer than its record's message and one more byte.
+        self.log.takes_in_one_block(records.iter().map(|record| record.encoded_len() + 1).sum())
     }
 
     fn close(&mut self) -> Result<(), StoreError> {

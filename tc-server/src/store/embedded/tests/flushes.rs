@@ -44,3 +44,18 @@ fn all_is_flushed_before_a_rename_publishes_it_and_before_a_call_returns() {
         assert_flushed("close");
     }
 }
+
+#[test]
+fn a_write_that_is_called_quick_is_small_and_makes_no_checkpoint() {
+    let (folder, mut rng) = (TempDir::new().unwrap(), Rng::with_seed(1));
+    let (mut store, mut quick_writes) = (EmbeddedStore::open(folder.path(), 0).unwrap(), 0);
+    for tx in 1..400 {
+        let (bytes, epoch) = (rng.usize(..6000), store.log.epoch);
+        let batch = vec![branch(tx, 0, bytes), settled(tx)];
+        let quick = store.is_quick(&batch);
+        store.write(batch).unwrap();
+        assert!(!quick || (bytes < log::BLOCK && store.log.epoch == epoch), "transaction {tx}");
+        quick_writes += usize::from(quick);
+    }
+    assert!(quick_writes > 200 && store.log.epoch > 3);
+}
