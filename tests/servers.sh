@@ -62,7 +62,7 @@ install_mariadb() {
   ln -s usr/bin "$cache/mariadb/bin"
 }
 
-# install_program NAME: puts a server, java, cargo-fuzz or any conda-forge package, in $cache/NAME unless it is there.
+# install_program NAME: puts a server, cargo-fuzz or any conda-forge package, in $cache/NAME unless it is there.
 install_program() (
   local name=$1
   umask 022
@@ -76,7 +76,6 @@ install_program() (
     postgres) install_from_conda "$name" postgresql=18 ;;
     postgres15) install_from_conda "$name" postgresql=15 ;;
     mysql) install_from_conda "$name" mysql-server=8.4 ;;
-    java) install_from_conda "$name" openjdk=17 maven ;;
     mariadb) install_mariadb ;;
     cargo-fuzz) quietly "install $name" cargo install --debug --locked --root "$cache/$name" "$name@0.13.2" ;;
     *) install_from_conda "$name" "$name" ;;

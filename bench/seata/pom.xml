@@ -23,13 +23,13 @@
       <plugins>
         <plugin>
           <artifactId>maven-resources-plugin</artifactId>
-          <version>3.3.1</version>
+          <version>3.5.0</version>
         </plugin>
         <plugin>
           <artifactId>maven-compiler-plugin</artifactId>
-          <version>3.13.0</version>
+          <version>3.16.0</version>
           <configuration>
-            <release>17</release>
+            <release>25</release>
             <proc>none</proc>
             <compilerArgs>
               <!-- Some of Seata's dependencies name jars in their manifests that nobody ships. -->
@@ -40,7 +40,7 @@
         </plugin>
         <plugin>
           <artifactId>maven-dependency-plugin</artifactId>
-          <version>3.8.1</version>
+          <version>3.11.0</version>
           <configuration>
             <includeScope>runtime</includeScope>
             <outputFile>${project.build.directory}/classpath</outputFile>
