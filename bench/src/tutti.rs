@@ -90,10 +90,10 @@ impl Tutti {
     pub fn data_bytes(&self) -> Result<u64> {
         let mut bytes = 0;
         for entry in WalkDir::new(self.data.path()) {
-            match entry.and_then(|entry| entry.metadata()) {
+            match entry.map_err(std::io::Error::from).and_then(|entry| entry.path().metadata()) {
                 Ok(file) => bytes += file.blocks() * 512,
                 // The store deletes files as it runs.
-                Err(error) if error.io_error().is_some_and(|error| error.kind() == ErrorKind::NotFound) => {}
+                Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(error.into()),
             }
         }

@@ -30,6 +30,9 @@ pub const MAX_LOCK_KEYS: usize = 1_000_000;
 /// The most lock sets that one request may name.
 pub const MAX_LOCK_SETS: usize = 100_000;
 
+/// The most entries in the answer to an order to list an undo table. Fewer mean that the table has no more.
+pub const MAX_UNDO_ENTRIES: usize = 10_000;
+
 /// The most messages that one gRPC message may nest, at all depths together.
 pub const MAX_MESSAGE_PARTS: usize = 2 * MAX_LOCK_SETS;
 

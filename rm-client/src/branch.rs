@@ -70,6 +70,7 @@ impl<DB: Dialect> Branch<DB> {
             locks,
             wait_ms: millis(turn.wait),
             reservation: Claim::hand_over(turn.reservation),
+            trace: String::new(),
         });
         let result = match registration.await.inspect_err(|error| context.note_refusal(error)) {
             // A deferred constraint can make the commit wait for a row lock.

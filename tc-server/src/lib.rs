@@ -13,13 +13,16 @@ mod access;
 pub mod cli;
 pub mod core;
 mod node;
+mod outbound;
 mod server;
 pub mod store;
 #[cfg(test)]
 mod tests;
+mod web;
 
 pub use self::{
     access::Access,
     core::{Limits, Stats},
     server::{Config, Error, Server},
+    web::Webhook,
 };

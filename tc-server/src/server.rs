@@ -10,6 +10,7 @@ use crate::{
     core::{Core, Limits, Setup, Stats},
     node::{self, Clock, Node},
     store::{EmbeddedStore, Store, StoreError},
+    web::{self, Webhook},
 };
 
 /// How long a stop waits for clients to take their last answers and hang up.
@@ -33,6 +34,8 @@ pub struct Config {
     pub outcome_retention: Duration,
     /// How long a client may leave its messages unread before it is cut off.
     pub stall_limit: Duration,
+    /// Where to announce each transaction that needs attention.
+    pub webhook: Option<Webhook>,
     /// The core's limits and delays.
     pub limits: Limits,
 }
@@ -48,6 +51,7 @@ impl Config {
             data_dir: data_dir.into(),
             outcome_retention: Duration::from_secs(600),
             stall_limit: Duration::from_secs(10),
+            webhook: None,
             limits: Limits::default(),
         }
     }
@@ -155,7 +159,8 @@ impl Server {
             true => format!("{scheme}://{advertised}"),
             false => format!("{scheme}://{address}"),
         };
-        let Config { data_dir, outcome_retention, stall_limit, limits, .. } = config;
+        let Config { data_dir, outcome_retention, stall_limit, webhook, limits, .. } = config;
+        let console = format!("{scheme}://{advertised}");
         let setup = Setup { address: advertised, limits, seed: rand::random() };
 
         let ((started, starting), (ended, writer)) = (oneshot::channel(), oneshot::channel());
@@ -173,11 +178,12 @@ impl Server {
             return Err(writer.await.ok().and_then(Result::err).unwrap_or(Error::Bug));
         };
 
+        let web = web::start(node.clone(), webhook, &console).inspect_err(|_| node.begin_stop())?;
         tokio::spawn(node.clone().keep_time(stall_limit));
         tokio::spawn(node.clone().write_in_place());
         let serving = node.clone();
         let grpc = tokio::spawn(async move {
-            let served = node::serve(serving.clone(), listener).await;
+            let served = node::serve(serving.clone(), listener, web).await;
             serving.begin_stop();
             served
         });
@@ -189,7 +195,7 @@ impl Server {
         self.address
     }
 
-    /// What clients connect to, such as `http://127.0.0.1:7091`.
+    /// What clients connect to, such as `http://127.0.0.1:7091`. A browser finds the console there.
     pub fn url(&self) -> String {
         self.url.clone()
     }

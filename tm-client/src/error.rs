@@ -51,6 +51,8 @@ pub enum TxError<E = Infallible> {
     RollingBack(Rollback),
     /// It will never commit, and its rollback is waiting for an operator.
     NeedsAttention(Rollback),
+    /// It never committed, but it was not undone exactly: an operator chose what to keep.
+    Resolved(Rollback),
     /// It may have committed. [`Client::status`](crate::Client::status) tells.
     Unknown {
         /// The transaction to ask about.
@@ -88,6 +90,8 @@ pub enum Progress {
     Unconfirmed,
     /// It stopped rather than overwrite somebody else's change, and keeps its locks.
     NeedsAttention,
+    /// It had stopped, and an operator chose what to keep. The rest is undone.
+    Resolved,
 }
 
 impl<E> TxError<E> {
@@ -95,9 +99,10 @@ impl<E> TxError<E> {
     pub fn rollback(&self) -> Option<&Rollback> {
         match self {
             Self::Failed { rollback, .. } => rollback.as_ref(),
-            Self::RolledBack(rollback) | Self::RollingBack(rollback) | Self::NeedsAttention(rollback) => {
-                Some(rollback)
-            }
+            Self::RolledBack(rollback)
+            | Self::RollingBack(rollback)
+            | Self::NeedsAttention(rollback)
+            | Self::Resolved(rollback) => Some(rollback),
             Self::Unknown { .. } | Self::NotBegun(_) => None,
         }
     }
@@ -117,6 +122,7 @@ impl<E> From<Rollback> for TxError<E> {
             Progress::Done => Self::RolledBack(rollback),
             Progress::UnderWay | Progress::Unconfirmed => Self::RollingBack(rollback),
             Progress::NeedsAttention => Self::NeedsAttention(rollback),
+            Progress::Resolved => Self::Resolved(rollback),
         }
     }
 }
@@ -130,7 +136,9 @@ impl From<TxError> for tonic::Status {
                 tonic::Code::ResourceExhausted
             }
             TxError::NotBegun(_) => tonic::Code::FailedPrecondition,
-            TxError::RollingBack(_) | TxError::NeedsAttention(_) => tonic::Code::Internal,
+            TxError::RollingBack(_) | TxError::NeedsAttention(_) | TxError::Resolved(_) => {
+                tonic::Code::Internal
+            }
             TxError::Unknown { .. } => tonic::Code::Unknown,
             TxError::Failed { error, .. } => match *error {},
         };
@@ -145,6 +153,7 @@ impl fmt::Display for Rollback {
             Progress::UnderWay => "is still rolling back",
             Progress::Unconfirmed => "cannot commit, but the coordinator has not confirmed its rollback",
             Progress::NeedsAttention => "needs attention",
+            Progress::Resolved => "was resolved by an operator",
         };
         write!(f, "global transaction {} {state}: {}", self.xid, self.reason)
     }
@@ -157,9 +166,10 @@ impl<E: fmt::Display> fmt::Display for TxError<E> {
                 write!(f, "{error} ({rollback})")
             }
             Self::Failed { error, .. } => error.fmt(f),
-            Self::RolledBack(rollback) | Self::RollingBack(rollback) | Self::NeedsAttention(rollback) => {
-                rollback.fmt(f)
-            }
+            Self::RolledBack(rollback)
+            | Self::RollingBack(rollback)
+            | Self::NeedsAttention(rollback)
+            | Self::Resolved(rollback) => rollback.fmt(f),
             Self::Unknown { xid, cause } => {
                 write!(f, "the outcome of global transaction {xid} is unknown: {cause}")
             }

@@ -38,6 +38,7 @@ pub fn flatten<T, E>(
             TxError::RolledBack(rollback) => TxError::RolledBack(rollback),
             TxError::RollingBack(rollback) => TxError::RollingBack(rollback),
             TxError::NeedsAttention(rollback) => TxError::NeedsAttention(rollback),
+            TxError::Resolved(rollback) => TxError::Resolved(rollback),
             TxError::Unknown { xid, cause } => TxError::Unknown { xid, cause },
             TxError::NotBegun(cause) => TxError::NotBegun(cause),
         })

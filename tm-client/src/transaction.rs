@@ -178,6 +178,7 @@ fn progress(outcome: &v1::Outcome) -> Option<Progress> {
         State::RolledBack => Some(Progress::Done),
         State::RollingBack => Some(Progress::UnderWay),
         State::NeedsAttention => Some(Progress::NeedsAttention),
+        State::Resolved => Some(Progress::Resolved),
         State::Unknown | State::Active | State::Committed => None,
     }
 }

@@ -67,8 +67,17 @@ impl Ending {
 
     pub fn result(self, order: v1::Order) -> v1::OrderResult {
         let Self { verdict, cause: message, conflicts } = self;
-        let v1::Order { xid, branch_id, action, .. } = order;
-        v1::OrderResult { xid, branch_id, action, verdict: verdict.into(), message, conflicts }
+        let v1::Order { xid, branch_id, action, round, .. } = order;
+        v1::OrderResult {
+            xid,
+            branch_id,
+            action,
+            verdict: verdict.into(),
+            message,
+            conflicts,
+            round,
+            ..Default::default()
+        }
     }
 }
 
@@ -85,5 +94,6 @@ fn conflict<DB: Dialect>(conflict: &Conflict) -> v1::RowConflict {
         key: conflict.key.clone(),
         problem: conflict.problem.to_owned(),
         columns: columns.collect(),
+        ..Default::default()
     }
 }

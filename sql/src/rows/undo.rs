@@ -16,7 +16,7 @@ use super::{
 const MAX_CONFLICTS: usize = 100;
 
 /// A row's identity, borrowed: an undo compares as many as it has rows.
-type RowKey<'a> = SmallVec<[Option<&'a [u8]>; 2]>;
+type RowKey<'a> = SmallVec<Option<&'a [u8]>, 2>;
 
 /// Why an undo must stop and wait for a person.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -8,9 +8,8 @@ use tokio::{
     task::JoinSet,
 };
 use tokio_util::sync::CancellationToken;
-use tonic::service::Routes;
 
-use super::{Gate, Throttle, connection::Connection, seats::Seats};
+use super::{Gate, Services, Throttle, connection::Connection, seats::Seats};
 
 /// Every client reconnects at once after a restart.
 const BACKLOG: u32 = 4096;
@@ -44,13 +43,14 @@ impl Listener {
     }
 
     /// Serves until `stop`, and then until the calls under way have ended. Dropping it cuts them off.
-    pub async fn serve(self, routes: Routes, stop: &CancellationToken) {
+    pub async fn serve(self, services: Services, stop: &CancellationToken) {
         let mut connections = JoinSet::new();
         let accepting = async {
             loop {
                 match self.socket.accept().await {
                     Ok((socket, peer)) => {
-                        let connection = Connection { gate: self.gate.clone(), routes: routes.clone(), peer };
+                        let connection =
+                            Connection { gate: self.gate.clone(), services: services.clone(), peer };
                         connections.spawn(connection.serve(socket, self.seats.arrive(), stop.clone()));
                     }
                     Err(error) => {

@@ -3,6 +3,7 @@
 //! The [`Gate`] holds the credentials and follows their files. The listener asks it about every call
 //! before reading the call's body, and hands the services a [`Caller`], which admits each request.
 
+mod browser;
 mod connection;
 mod listener;
 mod principal;
@@ -27,8 +28,10 @@ use tutti_proto::v1::{Fault, FaultCode, request::Body};
 use uuid::Uuid;
 
 pub(crate) use self::{
+    connection::{Peer, Services},
     listener::Listener,
     principal::{Principal, Role},
+    tls::crypto,
 };
 use self::{tls::Tls, tokens::Tokens};
 use crate::{Error, core::Core};
@@ -136,7 +139,6 @@ impl Caller {
 
     /// Every request passes here, on a session or alone, before the core sees it.
     pub fn admit(&self, core: &Core, request: &mut Body) -> Result<(), Fault> {
-        let Principal { name, role, .. } = &self.principal;
         self.principal.permit(core, request).inspect_err(|fault| {
             static LOG: Throttle = Throttle::new();
             LOG.warn(format_args!("refused a request: {fault}"));
@@ -145,12 +147,6 @@ impl Caller {
             && let Ok(claimed) = Uuid::from_slice(&hello.client_id)
         {
             hello.client_id = self.principal.client_id(claimed);
-        }
-        if let (Role::Operator, Body::Doom(doom)) = (role, request) {
-            doom.reason = format!("stopped by the operator {name}: {}", doom.reason);
-            if let Ok(xid) = doom.xid.parse::<tutti_proto::Xid>() {
-                tracing::info!(%xid, operator = name, "an operator asked for a rollback");
-            }
         }
         Ok(())
     }
@@ -194,6 +190,11 @@ impl Gate {
                 resources: None,
             }),
         })
+    }
+
+    /// Nothing tells a caller from a page that a browser on this machine has been lured to.
+    fn is_open_to_all(&self) -> bool {
+        self.tokens.is_none() && self.access.tls_cert.is_none()
     }
 
     /// Who makes a call, given the holder of its connection's certificate and its `authorization` header.

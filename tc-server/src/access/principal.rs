@@ -13,7 +13,9 @@ use crate::core::Core;
 pub(crate) enum Role {
     /// A service: it begins, joins and decides transactions, and carries out phase two.
     Client,
-    /// A person or a tool: it looks at transactions and stops them, and takes no part in them.
+    /// A person or a tool that looks at transactions, without their row values.
+    Viewer,
+    /// A person or a tool that also sees row values, and acts. It takes no part in transactions.
     Operator,
     /// Anybody, on a coordinator that checks no credentials.
     Unchecked,
@@ -38,33 +40,70 @@ impl Principal {
 
     /// Refuses a request that is outside this caller's role or resources.
     pub fn permit(&self, core: &Core, request: &Body) -> Result<(), Fault> {
-        let deny = |why: &str| Err(Fault::new(FaultCode::Denied, format!("the token {:?} {why}", self.name)));
-        let operator = self.role == Role::Operator;
         // No catch-all, so that a new kind of request has to be placed.
         let resource = match request {
             Body::Hello(_) | Body::Status(_) => return Ok(()),
-            Body::Doom(_) if operator && self.resources.is_some() => {
-                return deny("is limited to some resources, so it may not stop a whole transaction");
-            }
-            Body::Doom(_) => return Ok(()),
-            Body::Begin(_) | Body::Commit(_) | Body::Rollback(_) | Body::Report(_) | Body::Cancel(_) => None,
+            Body::Doom(_)
+            | Body::Begin(_)
+            | Body::Commit(_)
+            | Body::Rollback(_)
+            | Body::Report(_)
+            | Body::Cancel(_) => None,
             Body::Serve(request) => Some(&request.resource),
             Body::Register(request) => Some(&request.resource),
             Body::Reserve(request) => Some(&request.resource),
             Body::Check(request) => Some(&request.resource),
             Body::Blocked(request) => Some(&request.resource),
         };
-        let behind = self.resources.as_ref().and_then(|_| core.resource_behind(request));
-        match resource.map(String::as_str).into_iter().chain(behind).find(|resource| !self.covers(resource)) {
-            _ if operator => deny("is an operator's, and taking part in transactions needs a client's"),
-            Some(resource) => {
-                let shown = &resource[..resource.floor_char_boundary(200)];
-                deny(&format!(
-                    "may not use the resource {shown:?}: add its database to the token's resources"
-                ))
-            }
-            None => Ok(()),
+        if matches!(self.role, Role::Viewer | Role::Operator) {
+            return self.deny(&format!(
+                "has the role {}, and taking part in transactions needs a client's",
+                self.role
+            ));
         }
+        let behind = self.resources.as_ref().and_then(|_| core.resource_behind(request));
+        resource
+            .map(String::as_str)
+            .into_iter()
+            .chain(behind)
+            .try_for_each(|resource| self.permit_resource(resource))
+    }
+
+    /// Refuses a client, since whoever learns an XID may join its transaction.
+    pub fn permit_looking(&self) -> Result<(), Fault> {
+        match self.role {
+            Role::Client => self.deny("has the role client, and this needs a viewer's or an operator's"),
+            _ => Ok(()),
+        }
+    }
+
+    /// Refuses anybody but an operator of all these resources. None stands for a whole transaction.
+    pub fn permit_acting(&self, resources: Option<&[&str]>) -> Result<(), Fault> {
+        match (self.role, resources) {
+            (Role::Client | Role::Viewer, _) => {
+                self.deny(&format!("has the role {}, and this needs an operator's", self.role))
+            }
+            (_, Some(resources)) => resources.iter().try_for_each(|resource| self.permit_resource(resource)),
+            (_, None) if self.resources.is_none() => Ok(()),
+            (_, None) => self.deny("is limited to some resources, so it may not stop a whole transaction"),
+        }
+    }
+
+    /// Whether it may see the row values of a resource.
+    pub fn sees(&self, resource: &str) -> bool {
+        matches!(self.role, Role::Operator | Role::Unchecked) && self.covers(resource)
+    }
+
+    fn permit_resource(&self, resource: &str) -> Result<(), Fault> {
+        if self.covers(resource) {
+            return Ok(());
+        }
+        let shown = &resource[..resource.floor_char_boundary(200)];
+        self.deny(&format!("may not use the resource {shown:?}: add its database to the token's resources"))
+    }
+
+    fn deny(&self, why: &str) -> Result<(), Fault> {
+        Err(Fault::new(FaultCode::Denied, format!("the token {:?} {why}", self.name)))
     }
 
     /// The id that the core knows a client by. Another principal that claims the same one gets another.
@@ -78,7 +117,10 @@ impl FromStr for Role {
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
         let named = |role: &Self| text.trim().eq_ignore_ascii_case(&role.to_string());
-        [Self::Client, Self::Operator].into_iter().find(named).ok_or("role is \"client\" or \"operator\"")
+        [Self::Client, Self::Viewer, Self::Operator]
+            .into_iter()
+            .find(named)
+            .ok_or("role is \"client\", \"viewer\" or \"operator\"")
     }
 }
 
@@ -86,6 +128,7 @@ impl fmt::Display for Role {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Client => "client",
+            Self::Viewer => "viewer",
             Self::Operator => "operator",
             Self::Unchecked => "unchecked",
         })

@@ -7,7 +7,7 @@ use tokio_rustls::{
     TlsAcceptor,
     rustls::{
         self, RootCertStore, ServerConfig,
-        crypto::ring,
+        crypto::{CryptoProvider, ring},
         pki_types::{CertificateDer, PrivateKeyDer, UnixTime, pem::PemObject},
         server::{WebPkiClientVerifier, danger::ClientCertVerifier},
     },
@@ -25,8 +25,7 @@ pub(super) struct Tls {
 impl Tls {
     /// The PEM reader's own errors are left out, since they can quote a key.
     pub fn new(cert: &Source, key: &Source, client_ca: Option<&Source>) -> Result<Self, Error> {
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly everywhere")]
-        let provider = Arc::new(ring::default_provider());
+        let provider = Arc::new(crypto());
         let verifier = match client_ca {
             None => WebPkiClientVerifier::no_client_auth(),
             Some(ca) => {
@@ -52,7 +51,7 @@ impl Tls {
                     .refuse(format!("it is not the key of the first certificate in {}", cert.path.display())),
                 _ => key.refuse(error),
             })?;
-        config.alpn_protocols = vec![b"h2".into()];
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
         Ok(Self { acceptor: Arc::new(config).into(), verifier })
     }
 
@@ -62,6 +61,11 @@ impl Tls {
             .split_first()
             .is_none_or(|(own, rest)| self.verifier.verify_client_cert(own, rest, UnixTime::now()).is_ok())
     }
+}
+
+#[allow(deprecated, reason = "ring has no post-quantum key exchange, but builds quickly everywhere")]
+pub(crate) fn crypto() -> CryptoProvider {
+    ring::default_provider()
 }
 
 fn certificates(source: &Source) -> Result<Vec<CertificateDer<'static>>, Error> {

@@ -114,7 +114,7 @@ fn entry(file: &str, name: &Spanned<DeString>, table: &DeValue) -> Result<(Hash,
         };
         read.map_err(|problem| text::at(file, key.span(), problem))?;
     }
-    let role = role.ok_or_else(|| wrong("the entry needs role = \"client\" or \"operator\""))?;
+    let role = role.ok_or_else(|| wrong("the entry needs role = \"client\", \"viewer\" or \"operator\""))?;
     let hash = hash.ok_or_else(|| wrong("the entry needs sha256 or token"))?;
     Ok((hash, Principal { name: name.to_string(), role, resources }))
 }

@@ -74,13 +74,16 @@ fn command() -> Command {
         .subcommand(token::command())
 }
 
-fn serve(Settings { config, log }: Settings) -> Result<(), Box<dyn Error>> {
+fn serve(Settings { config, log, json_logs }: Settings) -> Result<(), Box<dyn Error>> {
     use tracing_subscriber::{filter::Targets, prelude::*};
     // Libraries log frames and keys at their finer levels, and those hold secrets and row values.
     let filter =
         Targets::new().with_target("tutti_tc", log).with_default(log.min(tracing::Level::WARN.into()));
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(io::stderr).with_ansi(io::stderr().is_terminal());
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr);
+    let lines = match json_logs {
+        true => lines.json().flatten_event(true).boxed(),
+        false => lines.with_ansi(io::stderr().is_terminal()).boxed(),
+    };
     // A program that embeds the command may have a subscriber already.
     let _ = tracing_subscriber::registry().with(lines).with(filter).try_init();
 
@@ -97,7 +100,14 @@ fn serve(Settings { config, log }: Settings) -> Result<(), Box<dyn Error>> {
             let folder = config.data_dir.clone();
             let server = Server::start(config).await?;
             let stats = server.stats().await;
-            tracing::info!(?folder, stats.open_transactions, stats.needs_attention, stats.locks, "started");
+            tracing::info!(
+                ?folder,
+                console = server.url(),
+                stats.open_transactions,
+                stats.needs_attention,
+                stats.locks,
+                "started"
+            );
             // Serving does not depend on anybody reading this.
             let _ = writeln!(io::stdout(), "listening on {}", server.url());
             let signalled = async {

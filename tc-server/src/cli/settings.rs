@@ -24,6 +24,7 @@ pub(super) const IS_A_SECRET: &str = "holds a secret, which is not shown; settin
 pub(super) struct Settings {
     pub config: Config,
     pub log: LevelFilter,
+    pub json_logs: bool,
 }
 
 struct Setting {
@@ -171,12 +172,34 @@ const SETTINGS: &[Setting] = &[
         get: |s| Some((s.config.max_connections as i64).into()),
     },
     Setting {
+        flag: "webhook",
+        variable: "TUTTI_WEBHOOK",
+        value_name: "URL",
+        help: "Where to post each transaction that needs attention",
+        set: |s, text| {
+            let expected = |_| "an http:// or https:// URL with no user name or password".into();
+            text.parse().map(|webhook| s.config.webhook = Some(webhook)).map_err(expected)
+        },
+        get: |s| s.config.webhook.as_ref().map(|webhook| format!("{webhook:?}").into()),
+    },
+    Setting {
         flag: "log",
         variable: "TUTTI_LOG",
         value_name: "LEVEL",
         help: "What goes to standard error: off, error, warn, info, debug or trace",
         set: |s, text| level(text).map(|level| s.log = level),
         get: |s| Some(s.log.to_string().into()),
+    },
+    Setting {
+        flag: "log-format",
+        variable: "TUTTI_LOG_FORMAT",
+        value_name: "FORMAT",
+        help: "text, or json for one object a line",
+        set: |s, text| {
+            let position = ["text", "json"].iter().position(|word| text.trim().eq_ignore_ascii_case(word));
+            position.map(|at| s.json_logs = at == 1).ok_or_else(|| "text or json".into())
+        },
+        get: |s| Some(if s.json_logs { "json" } else { "text" }.into()),
     },
 ];
 
@@ -186,6 +209,10 @@ impl Setting {
     }
 
     fn apply(&self, settings: &mut Settings, text: &str, source: &str) -> Result<(), String> {
+        if self.value_name == "URL" {
+            // Its path may be a secret, and belongs here.
+            return (self.set)(settings, text).map_err(|expected| format!("{source} is not {expected}"));
+        }
         if is_secret(text) {
             return Err(format!("{source} {IS_A_SECRET}"));
         }
@@ -213,7 +240,7 @@ pub(super) fn args() -> impl Iterator<Item = Arg> {
 
 impl Default for Settings {
     fn default() -> Self {
-        Self { config: Config::new("tutti-data"), log: LevelFilter::INFO }
+        Self { config: Config::new("tutti-data"), log: LevelFilter::INFO, json_logs: false }
     }
 }
 

@@ -24,7 +24,7 @@ pub(super) fn command() -> Command {
         .about("Add a token's hash to the file, and print the token, which is kept nowhere")
         .arg(Arg::new("name").value_name("NAME").required(true).help("Who holds it"))
         .arg(file.clone())
-        .arg(role.default_value("client").help("client or operator"))
+        .arg(role.default_value("client").help("client, viewer or operator"))
         .arg(resource.help("Limit it to this database's name or resource id; may be repeated"));
     Command::new("token")
         .about("Make and list tokens")

@@ -23,24 +23,33 @@ impl Core {
         at_most(self.transactions.len() + 1, self.limits.max_transactions, "open transactions")?;
         let timeout_ms =
             if request.timeout_ms == 0 { self.limits.default_timeout_ms } else { request.timeout_ms };
-        let id = loop {
-            let id = self.rng.random_range(1..=TxId::MAX);
-            if !self.transactions.contains_key(&id) {
-                break id;
-            }
-        };
+        let id = self.unused_id();
         let (xid, secret) = (format!("{}:{id}", self.address), self.rng.random::<[u8; 16]>().to_vec());
         let begun = Begun { xid: xid.clone(), secret: secret.clone(), timeout_ms };
         let opened = Opened { xid, name: request.name, secret, began_unix_ms: self.now.unix_ms, timeout_ms };
-        self.admit(id, opened, timeout_ms);
+        let application = self.dispatcher.application_of(caller.session);
+        self.admit(id, opened, timeout_ms).application = application;
+        self.tally.begun += 1;
         self.outbox.reply(0, caller, Body::Begun(begun));
         Ok(())
     }
 
-    pub(super) fn admit(&mut self, id: TxId, opened: Opened, remaining_ms: u64) {
+    pub(super) fn unused_id(&mut self) -> TxId {
+        loop {
+            let id = self.rng.random_range(1..=TxId::MAX);
+            if !self.transactions.contains_key(&id) {
+                return id;
+            }
+        }
+    }
+
+    pub(super) fn admit(&mut self, id: TxId, opened: Opened, remaining_ms: u64) -> &mut Transaction {
         let owner = Owner { born: self.next_arrival(), tx: id };
         let deadline_ms = self.start_timer(remaining_ms, Timer::Deadline(id));
-        self.transactions.insert(id, Box::new(Transaction::new(opened, owner, deadline_ms)));
+        self.transactions
+            .entry(id)
+            .insert_entry(Box::new(Transaction::new(opened, owner, deadline_ms)))
+            .into_mut()
     }
 
     pub(super) fn report(&mut self, caller: Caller, report: ReportRequest) -> Result<(), Fault> {
@@ -59,6 +68,8 @@ impl Core {
     pub(super) fn committed_locally(&mut self, id: TxId, branch: u32) {
         let tx = open(&mut self.transactions, id);
         tx.mark_reported(branch);
+        let age_ms = tx.age_ms(self.now.unix_ms);
+        tx.branches[branch as usize].reported_after_ms.get_or_insert(age_ms);
         if tx.phase == Phase::Closing {
             let complete = tx.unreported == 0;
             self.finish_job(Job { tx: id, branch, action: Action::Probe });
@@ -173,7 +184,9 @@ impl Core {
         let tx = open(&mut self.transactions, id);
         decided.unreported = tx.unreported_branches().map(|(number, _)| number).collect();
         assert!(!decided.commit || decided.unreported.is_empty(), "a commit waits for phase one");
+        decided.after_ms = tx.age_ms(self.now.unix_ms);
         tx.apply(&decided);
+        self.tally.count(&decided);
         self.timers.remove(&(tx.deadline_ms, Timer::Deadline(id)));
         if tx.branches.is_empty() {
             return self.settle(id);
@@ -213,6 +226,6 @@ impl Core {
         self.lock_bytes -= tx.lock_bytes;
         self.refuse_waits_of(id);
         self.answer_deciders(id);
-        self.transactions.remove(&id);
+        self.recent.add(self.transactions.remove(&id).expect("the transaction is open"));
     }
 }

@@ -1,6 +1,9 @@
 //! Gets each order to a session that serves its resource, again and again until it is answered.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use rand::RngExt;
 use tutti_proto::v1::{Action, Fault, ServeRequest};
@@ -8,7 +11,9 @@ use uuid::Uuid;
 
 use super::{
     Core, Map, Output, SessionId, Timer, TxId,
+    history::{What, clip},
     limits::{MAX_SERVED_RESOURCES, at_most, check_resource, invalid},
+    open, view,
 };
 
 /// One thing that one branch must do.
@@ -43,6 +48,8 @@ struct Errand {
 struct Session {
     client: Uuid,
     serves: BTreeSet<String>,
+    application: Arc<str>,
+    since_unix_ms: u64,
 }
 
 struct Server {
@@ -66,8 +73,27 @@ pub(super) struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn open(&mut self, session: SessionId, client: Uuid) {
-        self.sessions.entry(session).or_insert_with(|| Session { client, serves: BTreeSet::new() });
+    pub fn open(&mut self, session: SessionId, client: Uuid, application: &str, since_unix_ms: u64) {
+        let new =
+            || Session { client, serves: BTreeSet::new(), application: application.into(), since_unix_ms };
+        self.sessions.entry(session).or_insert_with(new);
+    }
+
+    pub fn application_of(&self, session: SessionId) -> Option<Arc<str>> {
+        self.sessions.get(&session).map(|session| session.application.clone())
+    }
+
+    pub fn is_served(&self, resource: &str) -> bool {
+        self.resources.get(resource).is_some_and(|resource| !resource.servers.is_empty())
+    }
+
+    /// What a branch is being told to do.
+    pub fn job_of(&self, tx: TxId, branch: u32) -> Option<Job> {
+        let actions = [Action::Rollback, Action::Probe, Action::Commit, Action::Forget];
+        actions
+            .into_iter()
+            .map(|action| Job { tx, branch, action })
+            .find(|job| self.errands.contains_key(job))
     }
 
     pub fn client_of(&self, session: SessionId) -> Option<Uuid> {
@@ -89,6 +115,10 @@ impl Dispatcher {
 
     pub fn orders(&self) -> usize {
         self.errands.len()
+    }
+
+    pub fn unserved_orders(&self) -> usize {
+        self.resources.values().filter(|it| it.servers.is_empty()).map(|it| it.queue.len()).sum()
     }
 
     fn forget_if_idle(&mut self, name: &str) {
@@ -152,7 +182,63 @@ impl Core {
     pub(super) fn send_again(&mut self, job: Job) {
         let Some(errand) = self.recall(job) else { return };
         let unanswered = matches!(errand.place, Place::Sent { .. });
+        if unanswered {
+            self.note_failure(job, "its service went away, or did not answer in time");
+        }
         self.send(job, errand.failures.saturating_add(unanswered.into()));
+    }
+
+    fn note_failure(&mut self, Job { tx, branch, action }: Job, message: &str) {
+        self.tally.order_failures += 1;
+        let what = What::Failed { branch, action, message: clip(message).into(), times: 1 };
+        open(&mut self.transactions, tx).note(self.now.unix_ms, self.now.unix_ms, what);
+    }
+
+    /// Ends the rest of a transaction's failed orders, and tells whether it has any.
+    pub(super) fn hurry_failed_orders(&mut self, id: TxId) -> bool {
+        let mut any = false;
+        for branch in 0..self.transactions[&id].branches.len() as u32 {
+            let Some(job) = self.dispatcher.job_of(id, branch) else { continue };
+            let Errand { place, failures } = self.dispatcher.errands[&job];
+            any |= failures > 0;
+            if matches!(place, Place::Resting { .. }) {
+                self.send_again(job);
+            }
+        }
+        any
+    }
+
+    /// The sessions that serve a resource, the newest first.
+    pub fn servers_of(&self, resource: &str) -> impl Iterator<Item = SessionId> {
+        self.dispatcher
+            .resources
+            .get(resource)
+            .into_iter()
+            .flat_map(|it| &it.servers)
+            .map(|server| server.session)
+    }
+
+    /// The connected clients and their databases. `origin` gives a session's principal and peer.
+    pub fn estate(&self, origin: impl Fn(SessionId) -> Option<(String, String)>) -> view::Estate {
+        const SHOWN_RESOURCES: usize = 100;
+        let services = self.dispatcher.sessions.iter().filter_map(|(&id, session)| {
+            let (principal, peer) = origin(id)?;
+            let resources = session.serves.iter().take(SHOWN_RESOURCES).cloned().collect();
+            let (application, since_ms) = (session.application.to_string(), session.since_unix_ms);
+            Some(view::Service { session: id.0, application, principal, peer, since_ms, resources })
+        });
+        let resources = self.dispatcher.resources.iter().map(|(id, resource)| view::Resource {
+            id: id.clone(),
+            instances: resource.servers.len(),
+            orders_sent: resource.servers.iter().map(|server| server.in_flight.len()).sum(),
+            orders_waiting: resource.queue.len(),
+        });
+        let mut estate = view::Estate { services: services.collect(), resources: resources.collect() };
+        estate
+            .services
+            .sort_unstable_by(|a, b| (&a.application, a.session).cmp(&(&b.application, b.session)));
+        estate.resources.sort_unstable_by(|a, b| a.id.cmp(&b.id));
+        estate
     }
 
     pub(super) fn retry_later(&mut self, from: SessionId, job: Job, message: String) {
@@ -161,6 +247,7 @@ impl Core {
             return;
         }
         let Some(errand) = self.recall(job) else { return };
+        self.note_failure(job, &message);
         let doubled = self.limits.first_retry_ms.saturating_mul(1 << errand.failures.min(32));
         let longest = doubled.min(self.limits.max_retry_ms).max(2);
         let delay_ms = self.rng.random_range(longest / 2..=longest);

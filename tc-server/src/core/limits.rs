@@ -13,6 +13,8 @@ use super::TxId;
 pub const MAX_NAME_BYTES: usize = 1024;
 /// The longest lock key.
 pub const MAX_KEY_BYTES: usize = 64 << 10;
+/// The longest `traceparent` of a branch.
+pub const MAX_TRACE_BYTES: usize = 128;
 /// Longer reasons and messages are cut short, since refusing one would stop a rollback.
 pub const MAX_REASON_BYTES: usize = 4096;
 /// How much of a stuck branch's conflicts is stored. The first one always is.

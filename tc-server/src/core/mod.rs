@@ -9,17 +9,23 @@
 //! 4. Store each [`Core::take_batch`] atomically and in order, then send [`Event::Flushed`].
 //!    If that fails, drop the core.
 
+mod audit;
 mod decide;
 mod dispatch;
+mod history;
+mod inspect;
 pub mod limits;
 mod locks;
+mod operate;
 mod outbox;
 mod phase_two;
 pub mod record;
 mod recover;
+pub mod tally;
 #[cfg(test)]
 mod tests;
 mod transaction;
+pub mod view;
 mod waits;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -32,15 +38,20 @@ use tutti_proto::{
 use uuid::Uuid;
 
 use self::{
+    audit::Audit,
     dispatch::{Dispatcher, Job},
+    history::{HotRows, Recent},
     limits::{MAX_NAME_BYTES, at_most, invalid},
     locks::{LockTable, Ticket},
     outbox::{ACK, Outbox, stopping},
+    tally::Tally,
     transaction::Transaction,
     waits::Wait,
 };
 pub use self::{
+    inspect::{LockSearch, Search, Sight},
     limits::Limits,
+    operate::Operation,
     outbox::{Batch, Lookup, Output, Position},
     recover::RecoveryError,
 };
@@ -81,6 +92,10 @@ pub struct Time {
 pub enum Event {
     /// A request came. A session starts with its `Hello`.
     Request(SessionId, Request),
+    /// An operator acts. The answer has this id, and goes to [`SessionId::UNARY`].
+    Operation(u64, Box<Operation>),
+    /// Asks for such an answer once everything so far is durable.
+    Barrier(u64),
     /// An order was answered.
     Result(SessionId, OrderResult),
     /// A session ended.
@@ -106,7 +121,7 @@ pub struct Setup {
 }
 
 /// How much the coordinator has on its hands.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 #[non_exhaustive]
 pub struct Stats {
     /// Transactions that are not settled yet.
@@ -127,6 +142,8 @@ pub struct Stats {
     pub sessions: usize,
     /// Phase-two orders that are not answered yet, sent or not.
     pub orders: usize,
+    /// Those of them for a resource that no connected client serves.
+    pub unserved_orders: usize,
 }
 
 /// A lock that a branch holds, for a person to read.
@@ -168,7 +185,7 @@ pub struct Core {
     transactions: Map<TxId, Box<Transaction>>,
     /// Those whose commit waits for phase one.
     closing: BTreeSet<TxId>,
-    needs_attention: usize,
+    needs_attention: BTreeSet<TxId>,
     /// The latest `Settled` record: until it is durable, an outcome may be in neither memory nor the store.
     last_settled: Position,
     locks: LockTable,
@@ -179,6 +196,10 @@ pub struct Core {
     /// What waits and open transactions count against [`Limits::max_lock_bytes`].
     lock_bytes: usize,
     dispatcher: Dispatcher,
+    audit: Audit,
+    recent: Recent,
+    hot_rows: HotRows,
+    tally: Tally,
     stopping: bool,
 }
 
@@ -196,13 +217,17 @@ impl Core {
             arrivals: 0,
             transactions: Map::default(),
             closing: BTreeSet::new(),
-            needs_attention: 0,
+            needs_attention: BTreeSet::new(),
             last_settled: 0,
             waits: BTreeMap::new(),
             tickets: Map::default(),
             reservations: 0,
             lock_bytes: 0,
             dispatcher: Dispatcher::default(),
+            audit: Audit::default(),
+            recent: Recent::default(),
+            hot_rows: HotRows::default(),
+            tally: Tally::default(),
             stopping: false,
         }
     }
@@ -217,6 +242,16 @@ impl Core {
                 if let Err(fault) = self.request(caller, body) {
                     self.outbox.refuse(caller, fault);
                 }
+            }
+            Event::Operation(request, operation) => {
+                let caller = Caller { session: SessionId::UNARY, request };
+                let done = if self.stopping { Err(stopping()) } else { self.operate(caller, *operation) };
+                if let Err(fault) = done {
+                    self.outbox.reply_when_durable(caller, reply::Body::Fault(fault));
+                }
+            }
+            Event::Barrier(request) => {
+                self.outbox.reply_when_durable(Caller { session: SessionId::UNARY, request }, ACK)
             }
             Event::Result(session, result) if !self.stopping => self.order_result(session, result),
             Event::Closed(session) => {
@@ -261,7 +296,7 @@ impl Core {
     pub fn stats(&self) -> Stats {
         Stats {
             open_transactions: self.transactions.len(),
-            needs_attention: self.needs_attention,
+            needs_attention: self.needs_attention.len(),
             locks: self.locks.len(),
             waiters: self.waits.len() - self.reservations,
             reservations: self.reservations,
@@ -269,7 +304,18 @@ impl Core {
             backlog: self.outbox.backlog(),
             sessions: self.dispatcher.sessions(),
             orders: self.dispatcher.orders(),
+            unserved_orders: self.dispatcher.unserved_orders(),
         }
+    }
+
+    /// The limits in force.
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    /// Counts of what has happened.
+    pub fn tally(&self) -> Tally {
+        Tally { refusals: self.outbox.refusals, ..self.tally }
     }
 
     /// The locks of an open transaction, branch by branch.
@@ -336,7 +382,8 @@ impl Core {
             return Err(Fault::new(FaultCode::Version, message));
         }
         at_most(hello.application.len(), MAX_NAME_BYTES, "bytes in an application's name")?;
-        self.dispatcher.open(caller.session, limits::uuid(&hello.client_id, "client_id")?);
+        let client = limits::uuid(&hello.client_id, "client_id")?;
+        self.dispatcher.open(caller.session, client, &hello.application, self.now.unix_ms);
         self.outbox.reply(0, caller, reply::Body::Welcome(Welcome { version: PROTOCOL_VERSION }));
         Ok(())
     }

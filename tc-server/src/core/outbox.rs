@@ -8,6 +8,7 @@ use super::{
     Caller, SessionId, TxId,
     dispatch::Job,
     record::{Change, Record},
+    tally::Refusals,
     transaction::{not_active, unknown},
 };
 
@@ -84,6 +85,7 @@ pub(super) struct Outbox {
     pub ready: VecDeque<Output>,
     /// Jobs whose records are durable.
     pub jobs: VecDeque<Job>,
+    pub refusals: Refusals,
 }
 
 impl Outbox {
@@ -130,9 +132,16 @@ impl Outbox {
     }
 
     pub fn reply(&mut self, after: Position, caller: Caller, body: Body) {
+        if let Body::Fault(fault) = &body {
+            self.refusals[fault.code() as usize] += 1;
+        }
         if caller.request != 0 {
             self.send(after, Output::Reply(caller.session, Reply { id: caller.request, body: Some(body) }));
         }
+    }
+
+    pub fn reply_when_durable(&mut self, caller: Caller, body: Body) {
+        self.reply(self.appended, caller, body);
     }
 
     pub fn refuse(&mut self, caller: Caller, fault: Fault) {

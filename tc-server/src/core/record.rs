@@ -1,9 +1,9 @@
 //! What the coordinator stores. Tags are part of the stored format: add to them, never reuse one.
 
 use prost::{Message, Oneof};
-use tutti_proto::v1::{LockSet, Outcome, RowConflict};
+use tutti_proto::v1::{LockSet, Outcome, RowConflict, Ruling};
 
-use super::TxId;
+use super::{TxId, view::ActionKind};
 
 /// One change to one transaction. Replaying a transaction's records in order rebuilds it.
 #[derive(Clone, PartialEq, Message)]
@@ -12,7 +12,7 @@ pub struct Record {
     #[prost(sfixed64, tag = "1")]
     pub tx: TxId,
     /// Absent only in a damaged record, or one from a newer release.
-    #[prost(oneof = "Change", tags = "2, 3, 4, 5, 6, 7")]
+    #[prost(oneof = "Change", tags = "2, 3, 4, 5, 6, 7, 8, 9")]
     pub change: Option<Change>,
 }
 
@@ -37,6 +37,12 @@ pub enum Change {
     /// Comes last: the outcome replaces all else. A transaction with no branch has no other record.
     #[prost(message, tag = "7")]
     Settled(Outcome),
+    /// An operator has had a stuck undo run again.
+    #[prost(message, tag = "8")]
+    Ruled(Ruled),
+    /// An entry of the audit trail. Its id is negative, and has no other record until it is deleted by `Settled`.
+    #[prost(message, tag = "9")]
+    Audited(Audited),
 }
 
 /// What `Begin` fixed.
@@ -85,6 +91,12 @@ pub struct Registered {
     /// What it holds.
     #[prost(message, repeated, tag = "5")]
     pub locks: Vec<LockSet>,
+    /// The client's `traceparent`, for its orders.
+    #[prost(string, tag = "6")]
+    pub trace: String,
+    /// How long after the transaction began.
+    #[prost(uint32, tag = "7")]
+    pub after_ms: u32,
 }
 
 /// Commit or rollback.
@@ -102,6 +114,9 @@ pub struct Decided {
     /// The branches not known to have committed locally.
     #[prost(uint32, repeated, tag = "4")]
     pub unreported: Vec<u32>,
+    /// How long after the transaction began.
+    #[prost(uint32, tag = "5")]
+    pub after_ms: u32,
 }
 
 /// An undo that stopped.
@@ -116,4 +131,66 @@ pub struct Stuck {
     /// Row values for an operator. Never log them.
     #[prost(message, repeated, tag = "3")]
     pub conflicts: Vec<RowConflict>,
+    /// Random, so that an action can say which difference its operator saw.
+    #[prost(fixed64, tag = "4")]
+    pub id: u64,
+    /// When it was reported.
+    #[prost(uint64, tag = "5")]
+    pub at_unix_ms: u64,
+    /// How many more rows are in the way.
+    #[prost(uint64, tag = "6")]
+    pub more_conflicts: u64,
+    /// Set if the branch can only be kept whole.
+    #[prost(bytes = "vec", tag = "7")]
+    pub fingerprint: Vec<u8>,
+}
+
+/// An operator's answer to a [`Stuck`].
+#[derive(Clone, PartialEq, Message)]
+pub struct Ruled {
+    /// The branch's number.
+    #[prost(uint32, tag = "1")]
+    pub branch: u32,
+    /// They add to the branch's earlier ones. None is a retry, which forgets those.
+    #[prost(message, repeated, tag = "2")]
+    pub rulings: Vec<Ruling>,
+}
+
+/// What an operator did.
+#[derive(Clone, PartialEq, Message)]
+pub struct Audited {
+    /// When.
+    #[prost(uint64, tag = "1")]
+    pub at_unix_ms: u64,
+    /// Who.
+    #[prost(string, tag = "2")]
+    pub operator: String,
+    /// The word of an [`ActionKind`].
+    #[prost(string, tag = "3")]
+    pub action: String,
+    /// The transaction.
+    #[prost(string, tag = "4")]
+    pub xid: String,
+    /// Its name.
+    #[prost(string, tag = "5")]
+    pub name: String,
+    /// The database, if it concerned one.
+    #[prost(string, tag = "6")]
+    pub resource: String,
+    /// What had stopped the undo.
+    #[prost(string, tag = "7")]
+    pub cause: String,
+    /// The operator's own words.
+    #[prost(string, tag = "8")]
+    pub note: String,
+    /// The rows that it applied to. Never log them.
+    #[prost(message, repeated, tag = "9")]
+    pub rows: Vec<RowConflict>,
+}
+
+impl Audited {
+    /// None if the word is not known.
+    pub fn kind(&self) -> Option<ActionKind> {
+        ActionKind::ALL.iter().find(|(_, word)| *word == self.action).map(|&(kind, _)| kind)
+    }
 }

@@ -46,6 +46,11 @@ impl Core {
     }
 
     fn replay(&mut self, id: TxId, changes: Vec<Change>) -> Result<(), &'static str> {
+        if let [Change::Audited(entry)] = &changes[..] {
+            entry.kind().filter(|_| id < 0).ok_or("an entry of the audit trail makes no sense")?;
+            self.audit.push(id, entry.clone());
+            return Ok(());
+        }
         let mut changes = changes.into_iter();
         let Some(Change::Opened(opened)) = changes.next() else { return Err("the first is missing") };
         if tx_id(&opened.xid).ok() != Some(id) {
@@ -92,6 +97,9 @@ impl Core {
                     tx.branches[number as usize].stage = Stage::Undone
                 }
                 Change::Stuck(stuck) if undoable(stuck.branch) => self.mark_stuck(id, stuck),
+                Change::Ruled(ruled) if tx.stuck.iter().any(|stuck| stuck.branch == ruled.branch) => {
+                    self.apply_ruling(id, ruled)
+                }
                 _ => return Err("they are out of order"),
             }
         }
@@ -116,13 +124,6 @@ impl Core {
 fn branch_of(registered: &Registered) -> Result<Branch, &'static str> {
     tutti_proto::v1::Mode::try_from(registered.mode).map_err(|_| "a branch has an unknown mode")?;
     check_resource(&registered.resource).map_err(|_| "a branch has a resource that nobody can serve")?;
-    Ok(Branch {
-        id: Uuid::from_slice(&registered.branch_id).map_err(|_| "a branch's id is not a UUID")?,
-        resource: registered.resource.as_str().into(),
-        client: Uuid::from_slice(&registered.client_id).ok(),
-        session: None,
-        reported: false,
-        stage: Stage::Registered,
-        locks: Box::default(),
-    })
+    let id = Uuid::from_slice(&registered.branch_id).map_err(|_| "a branch's id is not a UUID")?;
+    Ok(Branch::new(id, registered))
 }

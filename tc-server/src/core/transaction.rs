@@ -1,13 +1,18 @@
 //! An open transaction, and what it looks like from outside.
 
-use tutti_proto::v1::{Fault, FaultCode, LockSet, Outcome, State};
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+use tutti_proto::v1::{Fault, FaultCode, LockSet, Outcome, Ruling, State};
 use uuid::Uuid;
 
 use super::{
     Caller, Map, Position, SessionId,
+    history::{Incident, LockLabel, REMEMBERED_LOCKS},
     limits::Weight,
-    locks::{Need, Owner},
-    record::{Decided, Opened, Stuck},
+    locks::{LockTable, Need, Owner},
+    record::{Decided, Opened, Registered, Stuck},
+    view,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -37,6 +42,64 @@ pub(super) struct Branch {
     pub reported: bool,
     pub stage: Stage,
     pub locks: Box<[Need]>,
+    pub trace: Box<str>,
+    pub review: Option<Box<Review>>,
+    // The rest is only shown to operators. Times count from the transaction's beginning.
+    pub application: Option<Arc<str>>,
+    pub lock_count: u32,
+    pub freed: SmallVec<LockLabel, 1>,
+    pub registered_after_ms: u32,
+    pub reported_after_ms: Option<u32>,
+    pub finished_after_ms: Option<u32>,
+}
+
+/// What operators have decided about a branch that was stuck.
+#[derive(Default)]
+pub(super) struct Review {
+    pub round: u32,
+    pub rulings: Vec<Ruling>,
+    /// It has had rulings, if not now, so it cannot be called exactly undone.
+    pub overruled: bool,
+}
+
+impl Branch {
+    /// As its record tells, without its locks.
+    pub fn new(id: Uuid, registered: &Registered) -> Self {
+        Self {
+            id,
+            resource: registered.resource.as_str().into(),
+            client: Uuid::from_slice(&registered.client_id).ok(),
+            session: None,
+            reported: false,
+            stage: Stage::Registered,
+            locks: Box::default(),
+            trace: registered.trace.as_str().into(),
+            review: None,
+            application: None,
+            lock_count: registered.locks.iter().map(|set| set.keys.len() as u32).sum(),
+            freed: SmallVec::new(),
+            registered_after_ms: registered.after_ms,
+            reported_after_ms: None,
+            finished_after_ms: None,
+        }
+    }
+
+    pub fn round(&self) -> u32 {
+        self.review.as_ref().map_or(0, |review| review.round)
+    }
+
+    pub fn rulings(&self) -> &[Ruling] {
+        self.review.as_ref().map_or(&[], |review| &review.rulings)
+    }
+
+    /// Frees its locks, on the strength of the record at `position`.
+    pub fn release(&mut self, locks: &mut LockTable, owner: Owner, position: Position) {
+        self.freed.extend(self.locks.iter().take(REMEMBERED_LOCKS).map(|&need| {
+            let ([_, table, space, key], _) = locks.describe(need);
+            LockLabel::new(["", table, space, key])
+        }));
+        locks.release(owner, std::mem::take(&mut self.locks), position);
+    }
 }
 
 /// Up to this many branches, a scan finds one faster than an index would.
@@ -63,6 +126,11 @@ pub(super) struct Transaction {
     pub deciders: Vec<Caller>,
     /// Its latest record. Whatever tells of its state waits for this.
     pub position: Position,
+    /// Some branch is [`Review::overruled`].
+    pub overruled: bool,
+    pub application: Option<Arc<str>>,
+    pub decided_after_ms: u32,
+    pub incidents: Vec<Incident>,
 }
 
 impl Transaction {
@@ -83,6 +151,10 @@ impl Transaction {
             stuck: Vec::new(),
             deciders: Vec::new(),
             position: 0,
+            overruled: false,
+            application: None,
+            decided_after_ms: 0,
+            incidents: Vec::new(),
         }
     }
 
@@ -90,9 +162,25 @@ impl Transaction {
         matches!(self.phase, Phase::Committed | Phase::RollingBack)
     }
 
+    pub fn is_settled(&self) -> bool {
+        self.is_decided() && self.unfinished == 0
+    }
+
+    pub fn age_ms(&self, now_unix_ms: u64) -> u32 {
+        now_unix_ms.saturating_sub(self.opened.began_unix_ms).try_into().unwrap_or(u32::MAX)
+    }
+
+    pub fn unix_ms(&self, age_ms: u32) -> u64 {
+        self.opened.began_unix_ms.saturating_add(age_ms.into())
+    }
+
     pub fn add(&mut self, branch: Branch) {
         if self.branches.len() >= FEW_BRANCHES {
             self.numbers.insert(branch.id, self.branches.len() as u32);
+        }
+        if self.branches.is_empty() {
+            // Most have one or two, and the first push would make room for four.
+            self.branches.reserve_exact(2);
         }
         self.branches.push(branch);
         self.unreported += 1;
@@ -126,7 +214,7 @@ impl Transaction {
         assert!(!self.is_decided(), "a transaction is decided once");
         self.phase = if decided.commit { Phase::Committed } else { Phase::RollingBack };
         self.reason.clone_from(&decided.reason);
-        self.timed_out = decided.timed_out;
+        (self.timed_out, self.decided_after_ms) = (decided.timed_out, decided.after_ms);
     }
 
     /// Takes as long for a near miss as for a wild one.
@@ -136,18 +224,37 @@ impl Transaction {
             && secret.iter().zip(offered).fold(0, |diff, (a, b)| diff | (a ^ b)) == 0
     }
 
+    pub fn state(&self) -> view::State {
+        match self.phase {
+            Phase::Active | Phase::Closing => view::State::Active,
+            Phase::Committed => view::State::Committed,
+            Phase::RollingBack if !self.stuck.is_empty() => view::State::NeedsAttention,
+            Phase::RollingBack if self.undoing > 0 => view::State::RollingBack,
+            Phase::RollingBack if self.overruled => view::State::Resolved,
+            Phase::RollingBack => view::State::RolledBack,
+        }
+    }
+
     pub fn outcome(&self) -> Outcome {
-        let (state, reason) = match (self.phase, self.stuck.first()) {
-            (Phase::Active | Phase::Closing, _) => (State::Active, String::new()),
-            (Phase::Committed, _) => (State::Committed, String::new()),
-            (Phase::RollingBack, Some(stuck)) => {
-                (State::NeedsAttention, format!("{} (while rolling back: {})", stuck.message, self.reason))
-            }
-            (Phase::RollingBack, None) if self.undoing > 0 => (State::RollingBack, self.reason.clone()),
-            (Phase::RollingBack, None) => (State::RolledBack, self.reason.clone()),
+        let reason = match self.stuck.first() {
+            Some(stuck) => format!("{} (while rolling back: {})", stuck.message, self.reason),
+            None => self.reason.clone(),
         };
-        let settled = self.is_decided() && self.unfinished == 0;
-        Outcome { state: state.into(), reason, settled, timed_out: self.timed_out }
+        let state = State::from(self.state()).into();
+        Outcome { state, reason, settled: self.is_settled(), timed_out: self.timed_out }
+    }
+}
+
+impl From<view::State> for State {
+    fn from(state: view::State) -> Self {
+        match state {
+            view::State::Active => Self::Active,
+            view::State::Committed => Self::Committed,
+            view::State::RollingBack => Self::RollingBack,
+            view::State::RolledBack => Self::RolledBack,
+            view::State::NeedsAttention => Self::NeedsAttention,
+            view::State::Resolved => Self::Resolved,
+        }
     }
 }
 

@@ -8,12 +8,15 @@ use uuid::Uuid;
 
 use super::{
     Caller, Core, SessionId, Timer, TxId,
-    limits::{self, MAX_TIMEOUT_MS, Weight, at_most, check_locks, check_resource, invalid, tx_id},
+    history::What,
+    limits::{
+        self, MAX_TIMEOUT_MS, MAX_TRACE_BYTES, Weight, at_most, check_locks, check_resource, invalid, tx_id,
+    },
     locks::{Answer, Ask, Kind, Need, Obstacle, Owner, Ticket},
     open,
     outbox::{ACK, stopping},
     record::{Change, Registered},
-    transaction::{Branch, Phase, Stage, not_active, unknown},
+    transaction::{Branch, Phase, not_active, unknown},
 };
 
 /// What the three requests have in common.
@@ -27,6 +30,8 @@ struct LockRequest {
     resource: String,
     sets: Vec<LockSet>,
     wait_ms: u64,
+    /// For a branch.
+    trace: String,
 }
 
 /// A request that waits, or a reservation that is granted.
@@ -35,6 +40,9 @@ pub(super) struct Wait {
     due_ms: u64,
     granted: bool,
     bytes: usize,
+    pub since_unix_ms: u64,
+    /// The hash of the lock that it first met, and who had that.
+    met: Option<(u64, Obstacle)>,
 }
 
 fn optional_tx(xid: &str) -> Result<Option<TxId>, Fault> {
@@ -47,8 +55,10 @@ fn room_for_branch(count: usize, limit: usize) -> Result<(), Fault> {
 
 impl Core {
     pub(super) fn register(&mut self, caller: Caller, request: RegisterRequest) -> Result<(), Fault> {
-        let RegisterRequest { xid, branch_id, resource, mode, locks: sets, wait_ms, reservation } = request;
+        let RegisterRequest { xid, branch_id, resource, mode, locks: sets, wait_ms, reservation, trace } =
+            request;
         self.using_up(&reservation, |core| {
+            at_most(trace.len(), MAX_TRACE_BYTES, "bytes in a traceparent")?;
             let (id, branch) = (tx_id(&xid)?, limits::uuid(&branch_id, "branch_id")?);
             Mode::try_from(mode)
                 .map_err(|_| invalid(format!("this coordinator has no branch mode {mode}")))?;
@@ -70,6 +80,7 @@ impl Core {
                 resource,
                 sets,
                 wait_ms,
+                trace,
             })
         })
     }
@@ -77,7 +88,16 @@ impl Core {
     pub(super) fn reserve(&mut self, caller: Caller, request: ReserveRequest) -> Result<(), Fault> {
         let ReserveRequest { xid, reservation, resource, locks: sets, wait_ms } = request;
         let (tx, id) = (optional_tx(&xid)?, limits::uuid(&reservation, "reservation")?);
-        self.ask(LockRequest { caller, kind: Kind::Reserve, tx, id, resource, sets, wait_ms })
+        self.ask(LockRequest {
+            caller,
+            kind: Kind::Reserve,
+            tx,
+            id,
+            resource,
+            sets,
+            wait_ms,
+            trace: String::new(),
+        })
     }
 
     pub(super) fn check(&mut self, caller: Caller, request: CheckRequest) -> Result<(), Fault> {
@@ -92,6 +112,7 @@ impl Core {
                 resource,
                 sets,
                 wait_ms,
+                trace: String::new(),
             })
         })
     }
@@ -212,17 +233,30 @@ impl Core {
         let bytes = Weight::of(&request.resource, &request.sets).bytes;
         self.lock_bytes += bytes;
         self.reservations += usize::from(granted);
-        self.waits.insert(ticket, Wait { request, due_ms, granted, bytes });
+        let since_unix_ms = self.now.unix_ms;
+        let met = self.locks.in_the_way(ticket).map(|(lock, obstacle)| {
+            self.hot_rows.wait_began(lock.hash(), lock.names(), since_unix_ms);
+            (lock.hash(), obstacle)
+        });
+        self.waits.insert(ticket, Wait { request, due_ms, granted, bytes, since_unix_ms, met });
     }
 
     fn take_wait(&mut self, ticket: Ticket) -> Option<Wait> {
-        let wait = self.waits.remove(&ticket)?;
+        let mut wait = self.waits.remove(&ticket)?;
         if self.tickets.get(&wait.request.id) == Some(&ticket) {
             self.tickets.remove(&wait.request.id);
         }
         self.timers.remove(&(wait.due_ms, Timer::Wait(ticket)));
         self.lock_bytes -= wait.bytes;
         self.reservations -= usize::from(wait.granted);
+        if let Some((hash, Obstacle { owner, table })) = wait.met.take() {
+            let waited_ms = self.now.unix_ms.saturating_sub(wait.since_unix_ms);
+            self.tally.lock_wait_ms.observe(waited_ms as f64);
+            self.hot_rows.wait_ended(hash, waited_ms);
+            if let Some(tx) = wait.request.tx.and_then(|id| self.transactions.get_mut(&id)) {
+                tx.note(wait.since_unix_ms, self.now.unix_ms, What::Waited { table, holder: owner.tx });
+            }
+        }
         Some(wait)
     }
 
@@ -252,7 +286,7 @@ impl Core {
     }
 
     fn add_branch(&mut self, request: LockRequest, locks: Box<[Need]>) {
-        let LockRequest { caller, id: branch_id, resource, sets, .. } = request;
+        let LockRequest { caller, id: branch_id, resource, sets, trace, .. } = request;
         let id = request.tx.expect("a branch has a transaction");
         let tx = open(&mut self.transactions, id);
         assert_eq!(tx.phase, Phase::Active, "a transaction's waits end when it stops being active");
@@ -266,22 +300,18 @@ impl Core {
         }
         let client = self.dispatcher.client_of(caller.session);
         self.lock_bytes += tx.weigh(&resource, &sets);
-        tx.add(Branch {
-            id: branch_id,
-            resource: resource.as_str().into(),
-            client,
-            session: Some(caller.session),
-            reported: false,
-            stage: Stage::Registered,
-            locks,
-        });
         let registered = Registered {
             branch_id: branch_id.as_bytes().to_vec(),
             resource,
             mode: Mode::At.into(),
             client_id: client.map_or_else(Vec::new, |client| client.as_bytes().to_vec()),
             locks: sets,
+            trace,
+            after_ms: tx.age_ms(self.now.unix_ms),
         };
+        let (session, application) = (Some(caller.session), self.dispatcher.application_of(caller.session));
+        tx.add(Branch { session, application, locks, ..Branch::new(branch_id, &registered) });
+        self.tally.branches += 1;
         tx.position = self.outbox.append(id, Change::Registered(registered));
         self.outbox.reply(tx.position, caller, ACK);
     }

@@ -15,14 +15,14 @@ use tutti_proto::{
 use super::{Node, session::Session};
 use crate::{
     Error,
-    access::{Caller, Listener},
+    access::{Caller, Listener, Peer, Services},
 };
 
 /// Anybody may ask about health, so its messages are kept small.
 const MAX_HEALTH_BYTES: usize = 1024;
 
 /// Serves until the node halts and its clients have gone.
-pub(crate) async fn serve(node: Arc<Node>, listener: Listener) -> Result<(), Error> {
+pub(crate) async fn serve(node: Arc<Node>, listener: Listener, web: axum::Router) -> Result<(), Error> {
     let failed = |error: &dyn std::error::Error| Error::Serve(error.to_string());
     let (reporter, health) = tonic_health::server::health_reporter();
     reporter.set_serving::<CoordinatorServer<Service>>().await;
@@ -46,7 +46,7 @@ pub(crate) async fn serve(node: Arc<Node>, listener: Listener) -> Result<(), Err
             .add_service(health.max_decoding_message_size(MAX_HEALTH_BYTES))
             .add_service(reflection().build_v1().map_err(|error| failed(&error))?)
             .add_service(reflection().build_v1alpha().map_err(|error| failed(&error))?);
-    tokio::join!(report_halt, listener.serve(routes.prepare(), &halted));
+    tokio::join!(report_halt, listener.serve(Services { grpc: routes.prepare(), web }, &halted));
     Ok(())
 }
 
@@ -82,7 +82,8 @@ macro_rules! coordinator {
 
             async fn session(&self, request: Request<Streaming<v1::ClientFrame>>) -> Result<Response<Session>, Status> {
                 let caller = caller_of(request.extensions())?.clone();
-                Session::open(self.0.clone(), caller, request.into_inner()).map(Response::new)
+                let &Peer(peer) = request.extensions().get().ok_or_else(|| Status::internal("the call has no peer"))?;
+                Session::open(self.0.clone(), caller, peer, request.into_inner()).map(Response::new)
             }
 
             $(async fn $method(&self, request: Request<v1::$request>) -> Result<Response<v1::$reply>, Status> {

@@ -5,10 +5,12 @@
 
 mod grpc;
 mod mailbox;
+mod operator;
 mod session;
 mod writer;
 
 use std::{
+    net::SocketAddr,
     sync::{Arc, Condvar, Mutex, MutexGuard},
     time::{Duration, Instant, SystemTime},
 };
@@ -17,10 +19,10 @@ use foldhash::HashMap;
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use tonic::Status;
-use tutti_proto::v1::{Reply, Request, reply, request};
+use tutti_proto::v1::{Fault, OrderResult, Reply, Request, reply, request};
 
-pub(crate) use self::grpc::serve;
-use self::{mailbox::Mailbox, writer::Writer};
+pub(crate) use self::{grpc::serve, writer::Flushes};
+use self::{mailbox::Mailbox, operator::Question, writer::Writer};
 use crate::{
     access::Caller,
     core::{Core, Event, Lookup, Output, SessionId, Stats, Time},
@@ -52,9 +54,18 @@ impl Clock {
     }
 }
 
+/// The other end of a session.
+struct Client {
+    mailbox: Arc<Mailbox>,
+    principal: String,
+    peer: SocketAddr,
+}
+
 struct State {
     core: Core,
-    mailboxes: HashMap<SessionId, Arc<Mailbox>>,
+    clients: HashMap<SessionId, Client>,
+    /// By the `round` of their orders.
+    questions: HashMap<u32, Question>,
     calls: HashMap<u64, oneshot::Sender<Reply>>,
     /// Numbers sessions and unary calls.
     last_id: u64,
@@ -71,6 +82,7 @@ pub(crate) struct Node {
     /// Taken before `state`. Empty once the store has failed or is closed.
     writer: Mutex<Option<Writer>>,
     writer_needed: Condvar,
+    flushes: parking_lot::Mutex<Flushes>,
     /// There is work for the store, and its thread is asleep.
     work: Notify,
     alarm: Notify,
@@ -82,7 +94,8 @@ impl Node {
     pub fn new(core: Core, store: Box<dyn Store>, clock: Clock) -> Self {
         let state = State {
             core,
-            mailboxes: HashMap::default(),
+            clients: HashMap::default(),
+            questions: HashMap::default(),
             calls: HashMap::default(),
             last_id: 0,
             lookups: Vec::new(),
@@ -95,6 +108,7 @@ impl Node {
             clock,
             writer: Mutex::new(Some(Writer::new(store))),
             writer_needed: Condvar::new(),
+            flushes: Default::default(),
             work: Notify::new(),
             alarm: Notify::new(),
             halted: CancellationToken::new(),
@@ -129,10 +143,10 @@ impl Node {
                     }
                 }
                 Output::Reply(to, reply) => {
-                    wakers.extend(state.mailboxes.get(&to).and_then(|m| m.reply(reply)))
+                    wakers.extend(state.clients.get(&to).and_then(|client| client.mailbox.reply(reply)))
                 }
                 Output::Order(to, order) => {
-                    wakers.extend(state.mailboxes.get(&to).and_then(|m| m.order(order)))
+                    wakers.extend(state.clients.get(&to).and_then(|client| client.mailbox.order(order)))
                 }
                 Output::Lookup(lookup) => state.lookups.push(lookup),
                 Output::Warning { xid, text } => warnings.push((xid, text)),
@@ -155,38 +169,58 @@ impl Node {
     }
 
     async fn call(&self, caller: &Caller, mut body: request::Body) -> Result<Reply, Status> {
+        self.ask(|core, id| {
+            caller.admit_call(core, &mut body)?;
+            Ok(Event::Request(SessionId::UNARY, Request { id, body: Some(body) }))
+        })
+        .await
+    }
+
+    /// Waits for the answer to an event, which is made under the lock, with the id that it is to have.
+    async fn ask(&self, event: impl FnOnce(&Core, u64) -> Result<Event, Fault>) -> Result<Reply, Status> {
         let (sender, reply) = oneshot::channel();
         {
             let mut state = self.lock().ok_or_else(unavailable)?;
             let id = state.next_id();
-            if let Err(fault) = caller.admit_call(&state.core, &mut body) {
-                return Ok(Reply { id, body: Some(reply::Body::Fault(fault)) });
-            }
+            let event = match event(&state.core, id) {
+                Ok(event) => event,
+                Err(fault) => return Ok(Reply { id, body: Some(reply::Body::Fault(fault)) }),
+            };
             state.calls.insert(id, sender);
-            self.run(state, [Event::Request(SessionId::UNARY, Request { id, body: Some(body) })]);
+            self.run(state, [event]);
         }
         reply.await.map_err(|_| unavailable())
     }
 
-    fn open_session(&self) -> Result<(SessionId, Arc<Mailbox>), Status> {
+    fn open_session(&self, caller: &Caller, peer: SocketAddr) -> Result<(SessionId, Arc<Mailbox>), Status> {
         let mut state = self.lock().ok_or_else(unavailable)?;
         let (id, mailbox) = (SessionId(state.next_id()), Arc::<Mailbox>::default());
-        state.mailboxes.insert(id, mailbox.clone());
+        state
+            .clients
+            .insert(id, Client { mailbox: mailbox.clone(), principal: caller.principal.name.clone(), peer });
         Ok((id, mailbox))
     }
 
     /// What a session that was cut off still sends must not bring it back.
-    fn handle_from<E: Iterator<Item = Event>>(&self, id: SessionId, admitted: impl FnOnce(&Core) -> E) {
-        if let Some(state) = self.lock().filter(|state| state.mailboxes.contains_key(&id)) {
-            let events = admitted(&state.core);
-            self.run(state, events);
+    fn handle_from(
+        &self,
+        id: SessionId,
+        admitted: impl FnOnce(&Core) -> Vec<Request>,
+        results: Vec<OrderResult>,
+    ) {
+        if let Some(mut state) = self.lock().filter(|state| state.clients.contains_key(&id)) {
+            let requests = admitted(&state.core).into_iter().map(|request| Event::Request(id, request));
+            let results: Vec<_> =
+                results.into_iter().filter_map(|result| state.unless_answer(id, result)).collect();
+            self.run(state, requests.chain(results.into_iter().map(|result| Event::Result(id, result))));
         }
     }
 
     fn close_session(&self, id: SessionId) {
         if let Some(mut state) = self.lock()
-            && state.mailboxes.remove(&id).is_some()
+            && state.clients.remove(&id).is_some()
         {
+            state.questions.retain(|_, question| question.session != id);
             self.run(state, [Event::Closed(id)]);
         }
     }
@@ -214,7 +248,7 @@ impl Node {
 
     fn cut_off_stalled(&self, limit: Duration) {
         let Some(state) = self.lock() else { return };
-        let stalled = state.mailboxes.iter().filter(|(_, mailbox)| mailbox.cut_off_if_stalled(limit));
+        let stalled = state.clients.iter().filter(|(_, client)| client.mailbox.cut_off_if_stalled(limit));
         let stalled: Vec<_> = stalled.map(|(&id, _)| id).collect();
         drop(state);
         for id in stalled {
@@ -236,9 +270,10 @@ impl Node {
         let mut state = self.state.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         self.halted.cancel();
         state.calls.clear();
-        let mailboxes = std::mem::take(&mut state.mailboxes);
+        state.questions.clear();
+        let clients = std::mem::take(&mut state.clients);
         drop(state);
-        mailboxes.values().for_each(|mailbox| mailbox.close(unavailable()));
+        clients.values().for_each(|client| client.mailbox.close(unavailable()));
         self.alarm.notify_one();
     }
 }

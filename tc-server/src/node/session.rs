@@ -1,6 +1,7 @@
 //! One client's stream.
 
 use std::{
+    net::SocketAddr,
     pin::Pin,
     sync::Arc,
     task::{Context, Poll},
@@ -14,7 +15,7 @@ use tutti_proto::v1::{ClientFrame, Reply, Request, ServerFrame, reply};
 use super::{Node, mailbox::Mailbox};
 use crate::{
     access::Caller,
-    core::{Core, Event, SessionId},
+    core::{Core, SessionId},
 };
 
 /// The response stream also reads the requests. That saves a task and its wake-ups, and a client that
@@ -34,21 +35,21 @@ impl Session {
     pub fn open(
         node: Arc<Node>,
         caller: Arc<Caller>,
+        peer: SocketAddr,
         inbound: Streaming<ClientFrame>,
     ) -> Result<Self, Status> {
-        let (id, mailbox) = node.open_session()?;
+        let (id, mailbox) = node.open_session(&caller, peer)?;
         let revoked = Box::pin(caller.revoked.clone().cancelled_owned());
         Ok(Self { node, id, caller, revoked, mailbox, inbound: Some(inbound), owed_replies: 0 })
     }
 
-    fn take(&mut self, mut frame: ClientFrame) {
-        let id = self.id;
-        self.owed_replies += frame.requests.iter().filter(|request| request.id != 0).count();
-        self.node.handle_from(id, |core| {
-            frame.requests.retain_mut(|request| self.admit(core, request));
-            let requests = frame.requests.into_iter().map(move |request| Event::Request(id, request));
-            requests.chain(frame.results.into_iter().map(move |result| Event::Result(id, result)))
-        });
+    fn take(&mut self, ClientFrame { mut requests, results }: ClientFrame) {
+        self.owed_replies += requests.iter().filter(|request| request.id != 0).count();
+        let admitted = |core: &Core| {
+            requests.retain_mut(|request| self.admit(core, request));
+            requests
+        };
+        self.node.handle_from(self.id, admitted, results);
     }
 
     /// Answers a request that the caller may not make. Results need no check here: the core takes them only

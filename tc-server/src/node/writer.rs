@@ -15,6 +15,7 @@ use crate::{
     core::{
         Batch, Core, Event, Lookup,
         record::{Change, Record},
+        tally::Histogram,
     },
     store::{Store, StoreError},
 };
@@ -25,6 +26,23 @@ const LOOKUP_TURN: Duration = Duration::from_micros(500);
 const QUICK_FLUSH: Duration = Duration::from_millis(1);
 /// How many flushes in a row must be quick and unshared, before the next is made in place.
 const CALM_FLUSHES: u32 = 8;
+
+/// How the store is doing.
+#[derive(Default, Clone, Copy)]
+pub(crate) struct Flushes {
+    /// In units of [`Self::UNIT`].
+    pub times: Histogram,
+    pub under_way: Option<Instant>,
+}
+
+impl Flushes {
+    pub const UNIT: Duration = Duration::from_micros(100);
+
+    fn count(&mut self, time: Duration) {
+        self.times.observe(time.div_duration_f64(Self::UNIT));
+        self.under_way = None;
+    }
+}
 
 /// The store. A batch is taken from the core only under its lock, which keeps batches in order.
 pub(super) struct Writer {
@@ -47,8 +65,11 @@ impl Writer {
 
     fn flush(&mut self, node: &Node, batch: Batch) -> Result<(), StoreError> {
         let (shared, started) = (is_shared(&batch.records), Instant::now());
+        node.flushes.lock().under_way = Some(started);
         self.store.write(batch.records)?;
-        let calm = !shared && started.elapsed() < QUICK_FLUSH;
+        let time = started.elapsed();
+        node.flushes.lock().count(time);
+        let calm = !shared && time < QUICK_FLUSH;
         self.calm_flushes = if calm { self.calm_flushes.saturating_add(1) } else { 0 };
         node.handle([Event::Flushed(batch.end)]);
         Ok(())

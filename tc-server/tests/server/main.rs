@@ -3,4 +3,6 @@
 mod access;
 mod load;
 mod process;
+mod stage;
 mod storage;
+mod web;

@@ -37,7 +37,7 @@ const BUGS: &[Bug] = &[
         file: "phase_two.rs",
         find: "let mut resources = BTreeSet::new();",
         replace: "for branch in &mut tx.branches {
-                      self.locks.release(tx.owner, mem::take(&mut branch.locks), tx.position);
+                      branch.release(&mut self.locks, tx.owner, tx.position);
                   }
                   let mut resources = BTreeSet::new();",
     },
@@ -71,8 +71,8 @@ const BUGS: &[Bug] = &[
     Bug {
         name: "a missing undo row counts as undone",
         file: "phase_two.rs",
-        find: "Verdict::Absent) if reported =>",
-        replace: "Verdict::Absent) if reported && false =>",
+        find: "Verdict::Absent) if reported && !is_waived =>",
+        replace: "Verdict::Absent) if false =>",
     },
     Bug {
         name: "a release wakes no waiter",

@@ -163,7 +163,7 @@ impl World {
             State::Committed => Situation::ToldCommitted,
             State::RolledBack => Situation::ToldRolledBack,
             State::RollingBack => Situation::ToldRollingBack,
-            State::NeedsAttention => Situation::ToldNeedsAttention,
+            State::NeedsAttention | State::Resolved => Situation::ToldNeedsAttention,
             State::Unknown | State::Active => Situation::ToldUnknown,
         });
         self.oracle.told(xid, state);

@@ -94,6 +94,7 @@ impl Resource for Book {
                 verdict: verdict.into(),
                 message,
                 conflicts: vec![],
+                ..Default::default()
             });
         }
     }

@@ -52,21 +52,19 @@ pub fn put_request(frame: &mut Vec<u8>, id: u64, body: &[u8]) {
     frame.extend_from_slice(body);
 }
 
-/// Encodes a result, ready to be appended to a frame. One that is too big loses its details and keeps its
+/// Encodes a result, ready to be appended to a frame. One that is too big loses its last rows and keeps its
 /// verdict, or its order would come again for ever and end a session each time.
-pub fn result(result: &v1::OrderResult) -> Vec<u8> {
-    let parts: usize = result.conflicts.iter().map(|row| 1 + row.columns.len()).sum();
-    let brief;
-    let result = if result.encoded_len() <= MAX_REQUEST_BYTES && parts <= MAX_RESULT_PARTS {
-        result
-    } else {
-        let message = result.message[..result.message.floor_char_boundary(FRAME_BYTES)].to_owned();
-        let (xid, branch_id) = (result.xid.clone(), result.branch_id.clone());
-        brief = v1::OrderResult { xid, branch_id, message, conflicts: Vec::new(), ..*result };
-        &brief
-    };
-    let mut bytes = Vec::with_capacity(encoding::message::encoded_len(FRAME_RESULTS, result));
-    encoding::message::encode(FRAME_RESULTS, result, &mut bytes);
+pub fn result(mut result: v1::OrderResult) -> Vec<u8> {
+    result.message.truncate(result.message.floor_char_boundary(FRAME_BYTES));
+    let (mut parts, mut size) = (0, 0);
+    let fitting = result.conflicts.iter().take_while(|row| {
+        (parts, size) = (parts + 1 + row.columns.len(), size + row.encoded_len());
+        parts <= MAX_RESULT_PARTS && size <= MAX_REQUEST_BYTES / 2
+    });
+    let fitting = fitting.count();
+    result.more_conflicts += result.conflicts.drain(fitting..).len() as u64;
+    let mut bytes = Vec::with_capacity(encoding::message::encoded_len(FRAME_RESULTS, &result));
+    encoding::message::encode(FRAME_RESULTS, &result, &mut bytes);
     bytes
 }
 

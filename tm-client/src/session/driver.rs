@@ -308,7 +308,8 @@ fn not_served(order: v1::Order) -> v1::OrderResult {
         action: order.action,
         verdict: v1::Verdict::Retry.into(),
         message: "this client no longer serves the resource".into(),
-        conflicts: Vec::new(),
+        round: order.round,
+        ..Default::default()
     }
 }
 

@@ -138,7 +138,7 @@ impl Link for Session {
 
 impl crate::participant::ResultSink for Shared {
     fn send(&self, result: v1::OrderResult) {
-        let result = codec::result(&result);
+        let result = codec::result(result);
         self.update(|state| state.outbox.result(result));
     }
 }

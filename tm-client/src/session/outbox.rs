@@ -208,7 +208,7 @@ mod tests {
                     }
                     5 => {
                         due.results.push(v1::OrderResult { xid: step.to_string(), ..Default::default() });
-                        outbox.result(codec::result(due.results.last().unwrap()));
+                        outbox.result(codec::result(due.results.last().unwrap().clone()));
                     }
                     6 if !unanswered.is_empty() => {
                         let request = unanswered.remove(random.usize(..unanswered.len()));

@@ -118,8 +118,15 @@ impl Node {
     fn answer(&mut self, verdict: Verdict) {
         let Some(Order { xid, branch_id, action, .. }) = self.orders.pop() else { return };
         let conflicts = vec![v1::RowConflict { table: "t".into(), key: "1".into(), ..Default::default() }];
-        let result =
-            OrderResult { xid, branch_id, action, verdict: verdict.into(), message: "why".into(), conflicts };
+        let result = OrderResult {
+            xid,
+            branch_id,
+            action,
+            verdict: verdict.into(),
+            message: "why".into(),
+            conflicts,
+            ..Default::default()
+        };
         self.handle(Event::Result(CLIENT, result));
     }
 

@@ -39,12 +39,17 @@ pub(super) struct Lock {
     pub space: Arc<Space>,
     pub key: Box<str>,
     /// Sorted by owner. An exclusive holder is alone.
-    pub holds: SmallVec<[Hold; 1]>,
+    pub holds: SmallVec<Hold, 1>,
     /// Sorted by rank, then ticket.
     pub claims: VecDeque<Claim>,
 }
 
 impl Lock {
+    /// Resource, table, space and key.
+    pub fn names(&self) -> [&str; 4] {
+        [&self.space.resource, &self.space.table, &self.space.name, &self.key]
+    }
+
     pub fn find_hold(&self, owner: Owner) -> Result<usize, usize> {
         self.holds.binary_search_by_key(&owner, |hold| hold.owner)
     }

@@ -1,6 +1,7 @@
 //! The global lock table: who holds what, who waits, and who is next.
 
 mod deadlock;
+mod glance;
 mod keys;
 mod request;
 #[cfg(test)]
@@ -14,6 +15,7 @@ use std::{
 use tutti_proto::v1::LockSet;
 
 pub(super) use self::{
+    glance::{Glance, Interest},
     keys::Need,
     request::{Answer, Ask, Kind, Obstacle, Owner},
 };
@@ -76,8 +78,7 @@ impl LockTable {
 
     /// Resource, table, space and key.
     pub fn describe(&self, need: Need) -> ([&str; 4], bool) {
-        let Lock { space, key, .. } = &self.keys[need.lock];
-        ([&space.resource, &space.table, &space.name, key], need.shared)
+        (self.keys[need.lock].names(), need.shared)
     }
 
     /// `None` means that it waits, and [`Self::poll`] will answer.
@@ -107,9 +108,8 @@ impl LockTable {
 
     /// Ends a wait or a reservation. For a wait, returns what was in its way.
     pub fn withdraw(&mut self, ticket: Ticket) -> Option<Obstacle> {
-        let request = self.requests.get(&ticket)?;
-        let blocker = (request.rank != Rank::Reserved).then(|| self.first_blocker(request)).flatten();
-        let obstacle = blocker.map(|(at, owner)| self.obstacle(request.needs[at].lock, owner));
+        self.requests.get(&ticket)?;
+        let obstacle = self.in_the_way(ticket).map(|(_, obstacle)| obstacle);
         self.remove(ticket);
         obstacle
     }

@@ -1,7 +1,9 @@
 //! Scenarios on the pure core, with a model of the store and a clock that moves when told to.
 
 mod decisions;
+mod inspecting;
 mod locking;
+mod operating;
 mod overload;
 
 use tutti_proto::v1::{self, Action, Begun, LockSet, Order, Verdict};
@@ -133,10 +135,16 @@ impl World {
     }
 
     fn answer_from(&mut self, session: SessionId, order: Order, verdict: Verdict) {
-        let conflicts = vec![v1::RowConflict { key: "k".into(), ..Default::default() }];
-        let Order { xid, branch_id, action, .. } = order;
+        let row = |key: &str| v1::RowConflict {
+            key: key.into(),
+            fingerprint: key.into(),
+            restorable: key == "k",
+            ..Default::default()
+        };
+        let (verdict, message, conflicts) = (verdict.into(), "why".into(), vec![row("k"), row("l")]);
+        let Order { xid, branch_id, action, round, .. } = order;
         let result =
-            OrderResult { xid, branch_id, action, verdict: verdict.into(), message: "why".into(), conflicts };
+            OrderResult { xid, branch_id, action, round, verdict, message, conflicts, ..Default::default() };
         self.event(Event::Result(session, result));
     }
 
@@ -156,8 +164,8 @@ impl World {
             resource,
             locks: rows(keys),
             wait_ms,
-            mode: 0,
             reservation: id(branch + 100),
+            ..Default::default()
         };
         self.send(A, Body::Register(request))
     }

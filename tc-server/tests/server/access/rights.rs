@@ -14,43 +14,24 @@ async fn denied(tc: &Process, token: &str, request: Body) {
     }
 }
 
-fn offer(resource: &str) -> Body {
-    Body::Serve(v1::ServeRequest { resource: resource.into(), withdraw: false })
-}
-
-fn doom(xid: &str) -> Body {
-    Body::Doom(v1::DoomRequest { xid: xid.into(), reason: "enough".into() })
-}
-
 fn answer(stream: &Stream, order: &v1::Order) {
-    let v1::Order { xid, branch_id, action, .. } = order.clone();
-    let result =
-        v1::OrderResult { xid, branch_id, action, verdict: v1::Verdict::Done.into(), ..Default::default() };
-    stream.sender.send(v1::ClientFrame { requests: vec![], results: vec![result] }).unwrap();
+    stream.answer(order, v1::OrderResult { verdict: v1::Verdict::Done.into(), ..Default::default() });
 }
 
 #[tokio::test]
-async fn an_operator_looks_and_stops_and_takes_no_part() {
+async fn operators_and_viewers_take_no_part_in_transactions() {
     let site = Site::new();
-    let [shop, ann, bob] =
-        ["shop", "ann --role operator", "bob --role operator --resource db"].map(|t| site.token(t));
+    let [shop, ann, bob] = ["shop", "ann --role operator", "bob --role viewer"].map(|t| site.token(t));
     let tc = site.serve("--tokens tokens");
     let begun = Stream::open(&tc, &shop).await.begin().await;
-    for request in every_request(&begun, "db/1") {
-        if !matches!(request, Body::Status(_) | Body::Doom(_)) {
-            denied(&tc, &ann, request).await;
+    for token in [ann, bob] {
+        for request in every_request(&begun, "db/1") {
+            if !matches!(request, Body::Status(_)) {
+                denied(&tc, &token, request).await;
+            }
         }
+        assert_eq!(Stream::open(&tc, &token).await.status(&begun.xid).await.state(), State::Active);
     }
-    denied(&tc, &bob, doom(&begun.xid)).await;
-
-    let mut ann = Stream::open(&tc, &ann).await;
-    assert_eq!(ann.status(&begun.xid).await.state(), State::Active);
-    ann.ask(doom(&begun.xid)).await.unwrap();
-    let outcome = ann.status(&begun.xid).await;
-    assert_eq!(
-        (outcome.state(), &*outcome.reason),
-        (State::RolledBack, "stopped by the operator ann: enough")
-    );
 }
 
 #[tokio::test]

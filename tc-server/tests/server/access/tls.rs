@@ -2,6 +2,7 @@
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair, date_time_ymd};
 use tutti_tm::{ClientBuilder, Error};
+use uuid::Uuid;
 
 use super::*;
 

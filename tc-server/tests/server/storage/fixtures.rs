@@ -80,7 +80,12 @@ fn make(data_dir: &Path) {
     let crowd = CROWD.map(|tx| record(tx, Change::Settled(committed()))).collect();
     let column = ColumnConflict { column: "balance".into(), now: Some("7".into()), ..Default::default() };
     let conflict = RowConflict { table: "accounts".into(), columns: vec![column], ..Default::default() };
-    let stuck = Stuck { branch: 0, message: "accounts was changed".into(), conflicts: vec![conflict] };
+    let stuck = Stuck {
+        branch: 0,
+        message: "accounts was changed".into(),
+        conflicts: vec![conflict],
+        ..Default::default()
+    };
     let lives = [
         vec![opening(SETTLED_LONG_AGO, 1), crowd, large],
         vec![

@@ -183,6 +183,7 @@ impl Connection<'_> {
             locks: wire::lock_sets(&self.work.locks),
             wait_ms,
             reservation: self.hand_over_reservation(),
+            ..Default::default()
         });
         let committed = match self.ask_for_locks(request, wait_ms).await {
             Ok(Err(refused)) => return Err(refused),

@@ -40,6 +40,7 @@ impl Oracle {
                 require!(Atomic, rightly, "B{id} needs attention, although no outsider stands in its way");
                 branch.stored = Stored::Stuck;
             }
+            Change::Ruled(_) | Change::Audited(_) => unreachable!("no operator acts in the simulation"),
             Change::Settled(outcome) => {
                 let commit = outcome.state() == State::Committed;
                 if tx.branches.is_empty() {

@@ -114,7 +114,9 @@ impl Oracle {
         let decision = match state {
             State::Unknown | State::Active => None,
             State::Committed => Some(Decision::Commit),
-            State::RollingBack | State::RolledBack | State::NeedsAttention => Some(Decision::Rollback),
+            State::RollingBack | State::RolledBack | State::NeedsAttention | State::Resolved => {
+                Some(Decision::Rollback)
+            }
         };
         require!(
             Truthful,
@@ -129,6 +131,7 @@ impl Oracle {
             State::Unknown => tx.restarted && tx.branches.is_empty(),
             State::RolledBack => self.branches_of(number).all(|(_, branch)| branch.stored == Stored::Undone),
             State::NeedsAttention => self.needs_attention(number),
+            State::Resolved => false,
             State::Active | State::Committed | State::RollingBack => true,
         };
         require!(Truthful, holds, "T{number} is called {state:?}, which its stored branches do not bear out");
@@ -191,7 +194,7 @@ impl Oracle {
             Action::Rollback => tx.decision == Some(Decision::Rollback),
             Action::Forget => branch.stored == Stored::Undone,
             Action::Probe => branch.stored != Stored::No,
-            Action::Unspecified => false,
+            Action::Unspecified | Action::List => false,
         };
         require!(Durable, stored, "{action:?} is ordered for B{id} before its cause is stored");
         if action == Action::Rollback {

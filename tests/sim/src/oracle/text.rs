@@ -86,6 +86,7 @@ impl Oracle {
             Change::Decided(decided) => format!("rollback: {}", decided.reason),
             Change::Undone(at) => format!("B{} undone", nth(*at)),
             Change::Stuck(stuck) => format!("B{} stuck", nth(stuck.branch)),
+            Change::Ruled(_) | Change::Audited(_) => "an operator acted".into(),
             Change::Settled(outcome) => format!("settled as {:?}", outcome.state()),
         };
         format!("T{number} {change}")

@@ -1,0 +1,97 @@
+//! Describes the core's state to operators. Nothing here changes it, or waits for it to be durable.
+
+mod detail;
+mod locks;
+mod search;
+
+pub use self::{locks::LockSearch, search::Search};
+use super::{Core, view};
+use tutti_proto::v1::RowConflict;
+
+use super::history::clip;
+
+/// Tells whether the caller may see the row values of a resource.
+pub type Sight<'a> = &'a (dyn Fn(&str) -> bool + Sync);
+
+/// How many transactions and locks one step of a search looks at. Requests are served between the steps.
+const STEP: usize = 4096;
+/// A page of the audit trail ends once it has this many rows.
+const AUDIT_ROWS: usize = 2000;
+
+fn page_size(limit: Option<usize>) -> usize {
+    limit.unwrap_or(100).clamp(1, 1000)
+}
+
+/// Whether `text` has `part`, if that is given. Only ASCII letters match their other case.
+fn has(text: &str, part: &Option<String>) -> bool {
+    let Some(part) = part.as_deref().filter(|part| !part.is_empty()) else { return true };
+    text.as_bytes().windows(part.len()).any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
+}
+
+/// Which locks a query asks for.
+struct LockFilter<'a> {
+    resource: &'a Option<String>,
+    table: &'a Option<String>,
+    key: &'a Option<String>,
+    sight: Sight<'a>,
+}
+
+impl LockFilter<'_> {
+    /// A key that the caller may not see matches nothing, or searching would reveal it.
+    fn matches(&self, [resource, table, _, key]: [&str; 4]) -> bool {
+        self.key.as_ref().is_none_or(|wanted| wanted == key && (self.sight)(resource))
+            && has(table, self.table)
+            && has(resource, self.resource)
+    }
+}
+
+fn lock_name([resource, table, space, key]: [&str; 4], sight: Sight) -> view::LockName {
+    view::LockName {
+        table: table.into(),
+        space: space.into(),
+        key: sight(resource).then(|| clip(key).into()),
+    }
+}
+
+fn rows(conflicts: &[RowConflict]) -> Vec<view::Row> {
+    let row = |RowConflict { table, key, problem, columns, restorable, .. }| {
+        let columns = columns.into_iter().map(|c| view::Column {
+            name: c.column,
+            before: c.before,
+            written: c.written,
+            now: c.now,
+        });
+        view::Row { table, key, problem, restorable, columns: columns.collect() }
+    };
+    conflicts.iter().cloned().map(row).collect()
+}
+
+impl Core {
+    /// What operators have done.
+    pub fn audit_trail(&self, query: &view::AuditQuery, sight: Sight) -> view::AuditList {
+        let (mut list, mut shown_rows) = (view::AuditList { entries: Vec::new(), next: None }, 0);
+        for (at, (_, entry)) in self.audit.entries.iter().enumerate().rev() {
+            let number = self.audit.deleted + at as u64;
+            if query.after.is_some_and(|after| number >= after) || !has(&entry.xid, &query.xid) {
+                continue;
+            }
+            if list.entries.len() == page_size(query.limit) || shown_rows >= AUDIT_ROWS {
+                list.next = Some(number + 1);
+                break;
+            }
+            shown_rows += entry.rows.len();
+            list.entries.extend(entry.kind().map(|action| view::AuditEntry {
+                at_ms: entry.at_unix_ms,
+                operator: entry.operator.clone(),
+                action,
+                xid: entry.xid.clone(),
+                name: entry.name.clone(),
+                resource: Some(entry.resource.clone()).filter(|resource| !resource.is_empty()),
+                cause: entry.cause.clone(),
+                note: entry.note.clone(),
+                rows: sight(&entry.resource).then(|| rows(&entry.rows)),
+            }));
+        }
+        list
+    }
+}
