@@ -7,7 +7,7 @@ use tutti_proto::Xid;
 
 use crate::{
     access::{Access, Gate, Listener},
-    core::{Core, Limits, Setup, Stats},
+    core::{Core, Limits, Search, Setup, Stats, view},
     node::{self, Clock, Node},
     store::{EmbeddedStore, Store, StoreError},
     web::{self, Webhook},
@@ -203,6 +203,19 @@ impl Server {
     /// Counts of what is open.
     pub async fn stats(&self) -> Stats {
         self.node.stats()
+    }
+
+    /// The oldest `limit` open transactions, up to 1,000, with their row values; none once it has stopped. Clients
+    /// wait meanwhile, so this is for tests: the HTTP API searches between their requests.
+    pub fn open_transactions(&self, limit: usize) -> Vec<view::Transaction> {
+        let query = view::TransactionQuery { open: true, oldest: true, limit: Some(limit), ..<_>::default() };
+        let look = |core: &Core| {
+            let mut search = Search::new(core, query, &|_| true);
+            let found = std::iter::repeat_with(|| search.step(core, &|_| true)).flatten().take(1);
+            let ids = found.flat_map(|page| page.transactions).filter_map(|it| Xid::id_of(&it.xid).ok());
+            ids.take(limit).filter_map(|id| core.describe(id, &|_| true)).collect()
+        };
+        self.node.read(look).unwrap_or_default()
     }
 
     /// Refuses new requests, flushes, answers what that made durable, and frees the port and the folder.

@@ -2,12 +2,12 @@
 
 use tempfile::TempDir;
 use tutti_rm::{AtDatabase, AtPool};
-use tutti_tc::{Config, Server};
+use tutti_test::{Config, Coordinator, Server, settle};
 use tutti_tm::Client;
 
-use crate::{TestDb, eventually};
+use crate::{PATIENCE, TestDb};
 
-/// A real coordinator on a free port, with a temporary store, and a client of it.
+/// A real coordinator on a free port, with a temporary store, and a client of it, which is nobody's default.
 pub struct TestTc {
     /// The coordinator.
     pub server: Server,
@@ -24,12 +24,7 @@ impl TestTc {
 
     /// Starts one with some settings changed.
     pub async fn start_with(change: impl FnOnce(&mut Config)) -> Self {
-        let folder = TempDir::new().unwrap();
-        let mut config = Config::new(folder.path());
-        config.listen = ([127, 0, 0, 1], 0).into();
-        change(&mut config);
-        let server = Server::start(config).await.unwrap();
-        let client = Client::connect(&server.url()).await.unwrap();
+        let Coordinator { server, client, folder, .. } = Coordinator::start_with(change).await;
         Self { server, client, _folder: folder }
     }
 
@@ -45,11 +40,7 @@ impl TestTc {
 
     /// Waits until no transaction is open and no lock is held, and then requires empty undo tables.
     pub async fn settled(&self, databases: &[&TestDb]) {
-        eventually("every transaction is settled", async || {
-            let stats = self.server.stats().await;
-            (stats.open_transactions, stats.locks, stats.waiters) == (0, 0, 0)
-        })
-        .await;
+        settle(&self.server, PATIENCE).await.unwrap();
         for db in databases {
             assert_eq!(db.undo_rows().await, 0, "undo rows outlived their transactions");
         }

@@ -3,6 +3,7 @@
 mod cases;
 mod differential;
 mod engine;
+mod kit;
 mod mysql;
 mod mysql_guards;
 mod mysql_statements;

@@ -2,7 +2,6 @@
 
 use std::{fmt, path::PathBuf, sync::Arc, time::Duration};
 
-use parking_lot::RwLock;
 use tutti_proto::{
     Xid,
     v1::{self, reply, request},
@@ -14,15 +13,10 @@ use crate::{
     link::Link,
     resolve::{self, Fixed},
     session::{Session, Settings},
+    telemetry::meters,
 };
 
 const DEFAULT_PATIENCE: Duration = Duration::from_secs(10);
-
-static DEFAULT: RwLock<Option<Client>> = RwLock::new(None);
-
-tokio::task_local! {
-    pub(crate) static SCOPED_DEFAULT: Option<Client>;
-}
 
 /// A connection to the coordinator. Make one per process, and clone it freely.
 ///
@@ -56,6 +50,13 @@ pub(crate) struct Unanswered {
     pub sent: bool,
 }
 
+impl Unanswered {
+    fn counted(error: Error, sent: bool) -> Self {
+        meters::request_failure(&error);
+        Self { error, sent }
+    }
+}
+
 impl From<Unanswered> for Error {
     fn from(unanswered: Unanswered) -> Self {
         unanswered.error
@@ -84,34 +85,6 @@ impl Client {
         ClientBuilder::new(Ok(Arc::new(resolver)))
     }
 
-    /// Makes this the client of `#[global_transactional]` in the whole process.
-    pub fn set_default(&self) {
-        *DEFAULT.write() = Some(self.clone());
-    }
-
-    /// Makes this the client of `#[global_transactional]` in `future` alone, as parallel tests need.
-    pub fn as_default<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
-        SCOPED_DEFAULT.scope(Some(self.clone()), future)
-    }
-
-    pub(crate) fn scoped_default() -> Option<Self> {
-        SCOPED_DEFAULT.try_with(Clone::clone).ok().flatten()
-    }
-
-    /// The client for a transaction that names none.
-    pub(crate) fn find_default() -> Result<Self, Error> {
-        Self::scoped_default()
-            .or_else(|| crate::current().map(|context| context.client().clone()))
-            .or_else(|| DEFAULT.read().clone())
-            .ok_or_else(|| {
-                Error::Usage(
-                    "there is no default client: call `set_default()` on one at start-up, or give \
-                     `client = …` to #[global_transactional]"
-                        .into(),
-                )
-            })
-    }
-
     /// Where a transaction stands.
     pub async fn status(&self, xid: &Xid) -> Result<v1::Outcome, Error> {
         let request = request::Body::Status(v1::StatusRequest { xid: xid.as_str().to_owned() });
@@ -138,18 +111,18 @@ impl Client {
         wait: Duration,
         on_drop: OnDrop,
     ) -> Result<reply::Body, Unanswered> {
-        let ticket = self.link.ask(request).map_err(|error| Unanswered { error, sent: false })?;
+        let ticket = self.link.ask(request).map_err(|error| Unanswered::counted(error, false))?;
         let mut waiting = Waiting { link: &*self.link, ticket: ticket.id, on_drop };
         let limit = wait.saturating_add(self.patience);
         let reply = tokio::time::timeout(limit, ticket.reply).await;
         waiting.on_drop = OnDrop::KeepSending;
         match reply {
-            Ok(Ok(reply::Body::Fault(fault))) => Err(Unanswered { error: Error::Refused(fault), sent: true }),
+            Ok(Ok(reply::Body::Fault(fault))) => Err(Unanswered::counted(Error::Refused(fault), true)),
             Ok(Ok(reply)) => Ok(reply),
             Ok(Err(_)) | Err(_) => {
                 let abandoned = self.link.abandon(ticket.id);
                 let silence = || Error::Unreachable(format!("no answer within {limit:?}"));
-                Err(Unanswered { error: abandoned.outage.unwrap_or_else(silence), sent: abandoned.sent })
+                Err(Unanswered::counted(abandoned.outage.unwrap_or_else(silence), abandoned.sent))
             }
         }
     }

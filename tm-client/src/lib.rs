@@ -7,21 +7,26 @@
 mod client;
 mod context;
 mod credentials;
+mod default;
 mod error;
 pub mod layer;
 mod link;
 #[doc(hidden)]
 pub mod macro_support;
 mod options;
+#[cfg(feature = "opentelemetry")]
+pub mod otlp;
 pub mod participant;
 mod propagation;
 mod resolve;
 mod scope;
 mod session;
+mod telemetry;
 mod transaction;
 
 pub use client::{Client, ClientBuilder};
 pub use context::Context;
+pub use default::RuntimeDefault;
 pub use error::{Error, Progress, Rollback, TxError};
 pub use layer::{Call, JoinLayer, Propagate, PropagateLayer};
 #[cfg(feature = "reqwest")]

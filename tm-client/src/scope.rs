@@ -1,11 +1,12 @@
 //! Binds a transaction, or the lack of one, to a future.
 
 use tokio::task::{JoinHandle, futures::TaskLocalFuture};
+use tracing::Instrument;
 
 use crate::{
     Client, Context,
-    client::SCOPED_DEFAULT,
     context::{Unfinished, Work},
+    default::SCOPED_DEFAULT,
 };
 
 tokio::task_local! {
@@ -49,7 +50,7 @@ pub fn local<F: Future>(future: F) -> impl Future<Output = F::Output> {
     Scope::Local.bind(future)
 }
 
-/// As `tokio::spawn`, but the task keeps the caller's scope.
+/// As `tokio::spawn`, but the task keeps the caller's scope and, in a transaction, its span.
 ///
 /// Await the task before the transaction ends: one that is still running makes it roll back. So does one
 /// that panics or is aborted after it registered a branch.
@@ -63,9 +64,9 @@ where
         None => tokio::spawn(future),
         Some(Scope::Local) => tokio::spawn(local(future)),
         Some(Scope::Global(context)) => match context.start_work() {
-            Ok(work) => tokio::spawn(run_as(work, "a spawned task", future, |_, _| ())),
+            Ok(work) => tokio::spawn(run_as(work, "a spawned task", future.in_current_span(), |_, _| ())),
             // It stays bound, so that its writes are refused instead of becoming local.
-            Err(_) => tokio::spawn(Scope::Global(context).bind(future)),
+            Err(_) => tokio::spawn(Scope::Global(context).bind(future.in_current_span())),
         },
     }
 }
