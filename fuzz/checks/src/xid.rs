@@ -1,7 +1,7 @@
 //! XIDs, which arrive in strangers' headers.
 
-// Taken as a file, so that this target builds without tonic.
-#[path = "../../../proto/src/xid.rs"]
+// Taken as a file, so that this target builds without tonic; by a link, so that the package has it.
+#[path = "linked/xid.rs"]
 mod subject;
 
 use http::HeaderValue;

@@ -7,10 +7,7 @@ use tutti_sql::text::{Splice, TokenKind, Tokens};
 use super::SYNTAXES;
 use crate::tables::{COLUMNS, NAMES};
 
-const CASES: [&str; 2] = [
-    include_str!("../../../../tests/cases/rollback.toml"),
-    include_str!("../../../../tests/cases/more.toml"),
-];
+const CASES: [&str; 2] = [include_str!("../linked/rollback.toml"), include_str!("../linked/more.toml")];
 
 /// Forms that the cases lack, since they only write. Each is tried on every database.
 const OTHERS: [&str; 7] = [

@@ -1,0 +1,1 @@
+../../../../proto/src/xid.rs
