@@ -60,6 +60,13 @@ impl Tutti {
         self.url.clone()
     }
 
+    /// Reads a path of its HTTP side to the end.
+    pub async fn get(&self, path: &str) -> Result<()> {
+        let http = reqwest::Client::builder().no_proxy().build()?;
+        http.get(format!("{}/{path}", self.url)).send().await?.error_for_status()?.bytes().await?;
+        Ok(())
+    }
+
     /// Returns once it serves again.
     pub async fn kill_and_restart(&mut self) -> Result<()> {
         self.process.kill().await?;

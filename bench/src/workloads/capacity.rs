@@ -1,4 +1,4 @@
-//! What 100,000 open transactions with 1,000,000 locks take: memory, and time to recover from `kill -9`.
+//! What 100,000 open transactions with 1,000,000 locks take: memory, and time to search and to recover from `kill -9`.
 
 use std::time::{Duration, Instant};
 
@@ -18,7 +18,17 @@ pub async fn measure() -> Result<Vec<Figure>> {
     let mut tutti = Tutti::start().await?;
     let callers: JoinSet<_> = (0..CALLERS).map(|caller| open_share(tutti.client.clone(), caller)).collect();
     let _open = callers.join_all().await.into_iter().collect::<Result<Vec<_>>>()?;
-    let full_mb = tutti.peak_rss_mb()?;
+    let mut figures = vec![Figure { name: "peak RSS", value: tutti.peak_rss_mb()?, unit: "MB" }];
+    let by_row = format!("transactions?table=accounts&key={}", locks(TRANSACTIONS / 2)[0].keys[0]);
+    for (name, path) in [
+        ("a page of transactions", "transactions"),
+        ("a search for a row", &by_row),
+        ("a page of locks", "locks"),
+    ] {
+        let asked = Instant::now();
+        tutti.get(&format!("api/v1/{path}")).await?;
+        figures.push(Figure { name, value: asked.elapsed().as_secs_f64(), unit: "s" });
+    }
 
     let killed = Instant::now();
     tutti.kill_and_restart().await?;
@@ -30,11 +40,11 @@ pub async fn measure() -> Result<Vec<Figure>> {
             matches!(&answer, Err(Error::Refused(fault)) if fault.code() == v1::FaultCode::LockBusy);
         ensure!(is_held, "the locks of transaction {number} were lost: {answer:?}");
     }
-    Ok(vec![
-        Figure { name: "peak RSS", value: full_mb, unit: "MB" },
+    figures.extend([
         Figure { name: "recovery", value: recovery.as_secs_f64(), unit: "s" },
         Figure { name: "peak RSS in recovery", value: tutti.peak_rss_mb()?, unit: "MB" },
-    ])
+    ]);
+    Ok(figures)
 }
 
 fn locks(number: usize) -> Vec<v1::LockSet> {

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::{Context, Result};
 use tutti_proto::{Xid, v1};
-use tutti_tm::participant::{Resource, Results};
+use tutti_tm::participant::{Resource, Results, Serving};
 use uuid::Uuid;
 
 use crate::{
@@ -21,10 +21,7 @@ use crate::{
 const RESOURCES: [&str; 2] = ["debit", "credit"];
 
 pub async fn measure(plan: Plan) -> Result<Measurement> {
-    let (tutti, resource) = (Tutti::start().await?, Arc::new(Empty::default()));
-    let _serving = RESOURCES.map(|name| tutti.client.serve(name, resource.clone()));
-    let load =
-        Arc::new(TwoBranches { tutti, resource, next_key: AtomicU64::new(0), committed: AtomicU64::new(0) });
+    let (load, _serving) = TwoBranches::start().await?;
     let measurement = load::measure(&load, plan).await?;
     Ok(Measurement { rss_mb: Some(load.tutti.peak_rss_mb()?), ..measurement })
 }
@@ -46,14 +43,23 @@ impl Resource for Empty {
     }
 }
 
-struct TwoBranches {
-    tutti: Tutti,
+pub struct TwoBranches {
+    pub tutti: Tutti,
     resource: Arc<Empty>,
     next_key: AtomicU64,
     committed: AtomicU64,
 }
 
 impl TwoBranches {
+    pub async fn start() -> Result<(Arc<Self>, [Serving; 2])> {
+        let (tutti, resource) = (Tutti::start().await?, Arc::new(Empty::default()));
+        let serving = RESOURCES.map(|name| tutti.client.serve(name, resource.clone()));
+        Ok((
+            Arc::new(Self { tutti, resource, next_key: AtomicU64::new(0), committed: AtomicU64::new(0) }),
+            serving,
+        ))
+    }
+
     async fn branches(&self) -> Result<()> {
         let context = tutti_tm::current().context("no transaction")?;
         let key = self.next_key.fetch_add(1, Relaxed);

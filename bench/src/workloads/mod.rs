@@ -9,6 +9,7 @@ pub mod footprint;
 pub mod on_seata;
 pub mod steady;
 mod transfer;
+mod watched;
 pub mod wide;
 
 use anyhow::{Result, bail};
@@ -27,7 +28,7 @@ pub enum System {
     Tutti,
     /// The same SQL on sqlx, with no global transaction
     Bare,
-    /// Apache Seata: server 2.0.0 and client 2.6.0
+    /// Apache Seata: server 2.0.0 and client 2.7.0
     Seata,
 }
 
@@ -61,7 +62,9 @@ pub enum Workload {
     BulkMysql,
     /// The same on SQLite
     BulkSqlite,
-    /// Memory and recovery time with 100,000 open transactions that hold 1,000,000 locks
+    /// `coordinator` while its metrics are scraped and consoles are open, beside the same unwatched
+    Watched,
+    /// Memory, search and recovery time with 100,000 open transactions that hold 1,000,000 locks
     Capacity,
     /// Many kinds of statement, database and network, each briefly beside bare sqlx; see --cases
     Wide,
@@ -89,6 +92,7 @@ impl Workload {
             | Self::Memory
             | Self::Start
             | Self::BulkSqlite
+            | Self::Watched
             | Self::Capacity
             | Self::Wide => None,
             Self::TransferPostgres
@@ -114,6 +118,7 @@ impl Workload {
     /// The single measurements of a workload that has such.
     pub async fn figures(self) -> Result<Vec<Figure>> {
         match self {
+            Self::Watched => watched::measure().await,
             Self::Capacity => capacity::measure().await,
             _ => Ok(Vec::new()),
         }
