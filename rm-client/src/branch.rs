@@ -2,6 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
+use tracing::Instrument;
 use tutti_proto::v1;
 use tutti_sql::rows::UndoRecord;
 use tutti_tm::Context;
@@ -13,6 +14,7 @@ use crate::{
     dialect::{CHUNK_BYTES, Dialect, Fence, NewUndo},
     locks::{Claim, Turn, millis},
     resource::Resource,
+    telemetry,
 };
 
 /// How long a registration may take, beyond its lock wait, before the server may free the fence.
@@ -45,6 +47,13 @@ impl<DB: Dialect> Branch<DB> {
     /// Commits `held`'s transaction as this branch; after an error it is still open. Run it in a task of
     /// its own, so that cancellation cannot come between the registration and the commit.
     pub async fn commit(self, held: &mut Held<DB>) -> sqlx::Result<()> {
+        let span = self.context.branch_span(&self.resource.id, v1::Mode::At);
+        let result = self.register_and_commit(held).instrument(span.clone()).await;
+        telemetry::branch_outcome(&result).record(&span);
+        result
+    }
+
+    async fn register_and_commit(self, held: &mut Held<DB>) -> sqlx::Result<()> {
         let Self { resource, context, record, stored_as, locks, turn } = self;
         let xid = context.xid().as_str();
         let id = match stored_as {

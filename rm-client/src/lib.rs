@@ -30,6 +30,7 @@ mod redact;
 mod resource;
 #[cfg(feature = "sqlite")]
 mod sqlite;
+mod telemetry;
 mod transaction;
 
 pub use check::Finding;

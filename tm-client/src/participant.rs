@@ -2,16 +2,23 @@
 //!
 //! The async requests are resent across reconnections, and give up with [`Error::Unreachable`] after their
 //! `wait_ms` plus the client's patience. Dropping one stops its resending; [`Client::cancel`] ends its wait.
+//!
+//! To be traced, a branch of any kind registers inside [`Context::branch_span`]. Its orders then come with
+//! spans of their own, which are children of that one: see [`Results::span`].
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Instant};
 
+use tracing::{Instrument, Span};
 use tutti_proto::{
     Xid,
     v1::{self, request::Body},
 };
 use uuid::Uuid;
 
-use crate::{Client, Error};
+use crate::{
+    Client, Context, Error,
+    telemetry::{self, meters, spans},
+};
 
 /// Carries out phase two for one resource.
 pub trait Resource: Send + Sync + 'static {
@@ -22,20 +29,63 @@ pub trait Resource: Send + Sync + 'static {
 
 /// The way back to the coordinator for the results of orders. Cheap to clone.
 #[derive(Clone)]
-pub struct Results(Arc<dyn ResultSink>);
+pub struct Results(Arc<Batch>);
+
+struct Batch {
+    sink: Arc<dyn ResultSink>,
+    spans: spans::OrderSpans,
+}
 
 pub(crate) trait ResultSink: Send + Sync {
     fn send(&self, result: v1::OrderResult);
 }
 
 impl Results {
-    pub(crate) fn new(sink: Arc<dyn ResultSink>) -> Self {
-        Self(sink)
+    pub(crate) fn new(sink: Arc<dyn ResultSink>, orders: &[v1::Order]) -> Self {
+        Self(Arc::new(Batch { sink, spans: spans::OrderSpans::open(orders) }))
+    }
+
+    /// The span of one of the orders that came with this, for work on that order alone. It ends when the
+    /// result is sent.
+    pub fn span(&self, order: &v1::Order) -> Span {
+        self.0.spans.get(order)
     }
 
     /// Queues a result. If it is lost, the order comes again.
     pub fn send(&self, result: v1::OrderResult) {
-        self.0.send(result);
+        meters::order(result.action(), result.verdict());
+        self.0.spans.close(&result);
+        self.0.sink.send(result);
+    }
+}
+
+impl Context {
+    /// A span for phase one of a branch on `resource`. End it with [`BranchOutcome::record`].
+    pub fn branch_span(&self, resource: &str, mode: v1::Mode) -> Span {
+        spans::branch(self.xid(), resource, mode)
+    }
+}
+
+/// How phase one of a branch ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum BranchOutcome {
+    /// It is registered, and its local work is done.
+    Done,
+    /// A global lock was taken. That is no failure yet, since the work may run again.
+    Locked,
+    /// Anything else.
+    Failed,
+}
+
+impl BranchOutcome {
+    /// Notes it on a [`Context::branch_span`].
+    pub fn record(self, span: &Span) {
+        let outcome = match self {
+            Self::Done => "done",
+            Self::Locked => "locked",
+            Self::Failed => "failed",
+        };
+        spans::conclude(span, outcome, self == Self::Failed);
     }
 }
 
@@ -67,16 +117,28 @@ impl Client {
         Serving { client: self.clone(), resource: resource.to_owned(), server }
     }
 
-    /// Adds a branch and takes its locks. Call [`Context::note_branch`](crate::Context::note_branch) first.
-    pub async fn register(&self, request: v1::RegisterRequest) -> Result<(), Error> {
-        let wait_ms = request.wait_ms;
-        self.acknowledged(Body::Register(request), wait_ms).await
+    /// Adds a branch and takes its locks. Call [`Context::note_branch`] first.
+    ///
+    /// An empty `trace` is filled in from the current span.
+    pub async fn register(&self, mut request: v1::RegisterRequest) -> Result<(), Error> {
+        if request.trace.is_empty() {
+            request.trace = telemetry::current_traceparent();
+        }
+        let (wait_ms, mode) = (request.wait_ms, request.mode());
+        self.acknowledged(Body::Register(request), wait_ms).await.inspect(|()| meters::branch(mode))
     }
 
     /// Queues for locks, to be used by a registration or a check.
     pub async fn reserve(&self, request: v1::ReserveRequest) -> Result<(), Error> {
-        let wait_ms = request.wait_ms;
-        self.acknowledged(Body::Reserve(request), wait_ms).await
+        let (wait_ms, since) = (request.wait_ms, Instant::now());
+        let span = spans::lock_wait(&request.xid, &request.resource);
+        let answer = self.acknowledged(Body::Reserve(request), wait_ms).instrument(span.clone()).await;
+        meters::lock_wait(since.elapsed());
+        match &answer {
+            Ok(()) => spans::conclude(&span, "granted", false),
+            Err(error) => spans::conclude(&span, &meters::cause(error), true),
+        }
+        answer
     }
 
     /// Succeeds once no other undecided transaction holds these locks.

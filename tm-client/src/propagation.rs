@@ -3,9 +3,10 @@
 use std::panic::AssertUnwindSafe;
 
 use futures_util::FutureExt;
+use tracing::Instrument;
 use tutti_proto::Xid;
 
-use crate::{Client, Context, Error, Options, Propagation, TxError, scope};
+use crate::{Client, Context, Error, Options, Propagation, TxError, scope, telemetry};
 
 impl Client {
     /// Runs `body` as a global transaction, or as part of the caller's (see [`Propagation`]).
@@ -46,9 +47,13 @@ impl Client {
     where
         F: Future<Output = Result<T, E>>,
     {
-        let (context, body) = (Context::new(xid, self.clone()), Box::pin(body));
+        let span = telemetry::spans::join(&xid, None);
+        let (context, body) = (Context::new(xid, self.clone()), Box::pin(body).instrument(span.clone()));
         async move {
             let ending = AssertUnwindSafe(join(&context, "a participant", body)).catch_unwind().await;
+            if !matches!(ending, Ok(Ok(_))) {
+                telemetry::mark_failed(&span);
+            }
             context.end();
             let confirmed = context.confirm_doom().await;
             let result = ending.unwrap_or_else(|panic| std::panic::resume_unwind(panic));

@@ -3,6 +3,7 @@
 use std::{fmt, panic::AssertUnwindSafe, pin::pin, time::Duration};
 
 use futures_util::FutureExt;
+use tracing::Instrument;
 use tutti_proto::{
     Xid,
     v1::{self, State, reply, request},
@@ -11,6 +12,7 @@ use tutti_proto::{
 use crate::{
     Client, Context, Error, Options, Progress, Rollback, Scope, TxError,
     client::{self, OnDrop, Unanswered},
+    telemetry::{Outcome, Watch},
 };
 
 /// A global transaction that this process began, and alone may decide. Dropping it rolls back.
@@ -22,12 +24,14 @@ pub struct Transaction {
     secret: Vec<u8>,
     timeout: Duration,
     decided: bool,
+    watch: Watch,
 }
 
 impl Client {
     /// Begins a transaction, whatever the caller's scope and the propagation in `options`.
     pub async fn begin(&self, options: impl Into<Options>) -> Result<Transaction, Error> {
         let Options { name, timeout, .. } = options.into();
+        let mut watch = Watch::start(&name);
         // Zero on the wire would ask for the default.
         let timeout_ms = timeout.map_or(0, |t| u64::try_from(t.as_millis()).unwrap_or(u64::MAX).max(1));
         let request = request::Body::Begin(v1::BeginRequest { name, timeout_ms });
@@ -35,11 +39,14 @@ impl Client {
             return Err(client::wrong_reply());
         };
         let xid = begun.xid.parse::<Xid>().map_err(|error| Error::Protocol(error.to_string()))?;
+        watch.span.record("xid", xid.as_str());
+        watch.outcome = Outcome::Dropped;
         Ok(Transaction {
             context: Context::owned(xid, self.clone()),
             secret: begun.secret,
             timeout: Duration::from_millis(begun.timeout_ms),
             decided: false,
+            watch,
         })
     }
 }
@@ -59,7 +66,7 @@ impl Transaction {
     /// transaction is doomed. Its output is the caller's to judge.
     pub fn scope<F: Future>(&self, future: F) -> impl Future<Output = F::Output> + use<F> {
         let context = self.context.clone();
-        let future = Box::pin(future);
+        let future = Box::pin(future).instrument(self.watch.span.clone());
         async move {
             match context.start_work() {
                 Ok(work) => crate::scope::run_as(work, "a part of the transaction", future, |_, _| ()).await,
@@ -81,6 +88,7 @@ impl Transaction {
     /// Runs `body` to its end or the time-out, and decides by its result.
     pub(crate) async fn run<T, E>(self, body: impl Future<Output = Result<T, E>>) -> Result<T, TxError<E>> {
         let ending = {
+            let body = body.instrument(self.watch.span.clone());
             let mut body = pin!(Scope::Global(self.context.clone()).bind(body));
             let ending = tokio::time::timeout(self.timeout, AssertUnwindSafe(&mut body).catch_unwind()).await;
             // Before the body is dropped, or its interrupted calls would give the reason.
@@ -109,10 +117,14 @@ impl Transaction {
             return Err(self.roll_back(&reason).await.into());
         }
         let request = v1::CommitRequest { xid: self.xid().as_str().to_owned(), secret: self.secret.clone() };
+        self.watch.outcome = Outcome::Unknown;
         let cause = match self.decide(request::Body::Commit(request)).await {
-            Ok(outcome) if outcome.state() == State::Committed => return Ok(()),
+            Ok(outcome) if outcome.state() == State::Committed => {
+                self.watch.outcome = Outcome::Committed;
+                return Ok(());
+            }
             Ok(outcome) => match progress(&outcome) {
-                Some(progress) => return Err(self.describe(progress, outcome).into()),
+                Some(progress) => return Err(self.end_as(progress, outcome).into()),
                 None => Error::Refused(v1::Fault::new(
                     v1::FaultCode::UnknownTransaction,
                     "it does not know the transaction's outcome",
@@ -130,16 +142,17 @@ impl Transaction {
 
     async fn roll_back(mut self, reason: &str) -> Rollback {
         self.close(reason);
+        self.watch.outcome = Outcome::Undo(Progress::Unconfirmed);
         match self.decide(self.rollback_request()).await {
-            Ok(outcome) => self.describe(progress(&outcome).unwrap_or(Progress::Unconfirmed), outcome),
+            Ok(outcome) => self.end_as(progress(&outcome).unwrap_or(Progress::Unconfirmed), outcome),
             Err(_) => self.roll_back_later(),
         }
     }
 
     /// Leaves the rollback to the background task, so that locks are freed as soon as it reconnects.
-    fn roll_back_later(&self) -> Rollback {
+    fn roll_back_later(&mut self) -> Rollback {
         self.context.client().send_in_background(self.rollback_request());
-        self.describe(Progress::Unconfirmed, v1::Outcome::default())
+        self.end_as(Progress::Unconfirmed, v1::Outcome::default())
     }
 
     /// Sends the decision, which stands even if this future is dropped.
@@ -162,7 +175,8 @@ impl Transaction {
         })
     }
 
-    fn describe(&self, progress: Progress, outcome: v1::Outcome) -> Rollback {
+    fn end_as(&mut self, progress: Progress, outcome: v1::Outcome) -> Rollback {
+        self.watch.outcome = Outcome::Undo(progress);
         let reason = Some(outcome.reason).filter(|reason| !reason.is_empty());
         Rollback {
             xid: self.xid().clone(),
@@ -187,7 +201,7 @@ impl Drop for Transaction {
     fn drop(&mut self) {
         if !self.decided {
             self.close("its owner dropped it");
-            self.roll_back_later();
+            self.context.client().send_in_background(self.rollback_request());
         }
     }
 }

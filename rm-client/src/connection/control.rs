@@ -1,6 +1,7 @@
 //! Begins, commits and rolls back local transactions, and follows their savepoints.
 
 use sqlx::{AssertSqlSafe, SqlSafeStr, SqlStr};
+use tracing::Instrument;
 use tutti_sql::{
     Refusal,
     text::{Control, Kind},
@@ -149,7 +150,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
     async fn commit_branch(&mut self, branch: Branch<DB>) -> sqlx::Result<()> {
         let mut held = self.held.take().ok_or(sqlx::Error::PoolClosed)?;
         let mut unheard = Unheard(Some(branch.context.clone()));
-        let task = tokio::spawn(async move { (branch.commit(&mut held).await, held) });
+        let task = tokio::spawn(async move { (branch.commit(&mut held).await, held) }.in_current_span());
         let (result, held) = task.await.map_err(|_| sqlx::Error::WorkerCrashed)?;
         unheard.0 = None;
         self.held = Some(held);

@@ -112,7 +112,7 @@ impl<DB: AtDatabase> AtConnection<DB> {
     }
 
     async fn first_row(&mut self, query: sqlx::Result<Query<DB>>) -> sqlx::Result<Option<DB::Row>> {
-        match self.route(query?).await? {
+        match self.route(query?).await.inspect_err(crate::telemetry::count_refusal)? {
             Route::Done(output) => Ok(output.into_iter().find_map(Either::right)),
             Route::Direct(query) => {
                 let row = DB::fetch_optional(held(&mut self.held)?, query).await;
@@ -141,7 +141,7 @@ macro_rules! executor {
                 let ($this, query) = (self, take(query));
                 Box::pin(try_stream! {
                     let conn: &mut AtConnection<DB> = $connection;
-                    match conn.route(query?).await? {
+                    match conn.route(query?).await.inspect_err(crate::telemetry::count_refusal)? {
                         Route::Done(output) => {
                             for item in output {
                                 r#yield!(item);

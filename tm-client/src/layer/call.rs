@@ -10,9 +10,10 @@ use http::{HeaderMap, Method, StatusCode};
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
 use tonic::Code;
+use tracing::Span;
 
 use super::headers::{self, Receipt};
-use crate::{Error, context::Work};
+use crate::{Error, context::Work, telemetry};
 
 /// Marks one outgoing call. Put it in the request's extensions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -28,6 +29,7 @@ pub(super) struct Outgoing {
     work: Work,
     /// For the reason. It holds no HTTP path, where there may be row values.
     target: String,
+    span: Span,
     optional: bool,
     reads: bool,
     grpc: bool,
@@ -55,9 +57,11 @@ impl Outgoing {
         let Some(context) = crate::current().filter(|_| mark != Some(Call::Outside)) else { return Ok(None) };
         let work = context.start_work()?;
         headers::write_xid(headers, context.xid())?;
+        let target = target();
         Ok(Some(Self {
             work,
-            target: target(),
+            span: telemetry::spans::call(context.xid(), &target, headers),
+            target,
             optional: mark == Some(Call::Optional),
             reads: matches!(*method, Method::GET | Method::HEAD),
             grpc: headers::is_grpc(headers),
@@ -105,6 +109,7 @@ impl Outgoing {
     /// No answer came, or not all of it.
     pub fn broke(mut self, maybe_sent: bool) {
         self.ended = true;
+        telemetry::mark_failed(&self.span);
         if maybe_sent {
             self.doom(format_args!("timed out or lost its connection"));
         } else if !self.optional {
@@ -114,6 +119,9 @@ impl Outgoing {
 
     fn end(mut self, ending: Ending, receipt: Option<Receipt>, how: fmt::Arguments<'_>) {
         self.ended = true;
+        if matches!(ending, Ending::Failure | Ending::Doubtful) {
+            telemetry::mark_failed(&self.span);
+        }
         let dooms = match (&ending, receipt) {
             (_, Some(Receipt::Unmarked)) => true,
             (Ending::Success, _) => false,
@@ -136,6 +144,7 @@ impl Outgoing {
 impl Drop for Outgoing {
     fn drop(&mut self) {
         if !self.ended {
+            telemetry::mark_failed(&self.span);
             self.doom(format_args!("was dropped before the end of its response"));
         }
     }

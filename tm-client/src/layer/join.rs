@@ -12,12 +12,13 @@ use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header
 use http_body::Body;
 use tonic::{Code, Status};
 use tower::{Layer, Service};
+use tracing::{Instrument, Span};
 
 use super::{
     headers::{self, Receipt},
     join_body::JoinBody,
 };
-use crate::{Client, Context, Scope};
+use crate::{Client, Context, Scope, telemetry};
 
 /// Runs each request of an axum, tonic or other tower server in its caller's transaction, or in
 /// [`Scope::Local`] if it names none.
@@ -74,10 +75,12 @@ where
         let grpc = headers::is_grpc(request.headers());
         match headers::read_xid(request.headers()) {
             Ok(Some(xid)) => {
-                let context = Context::new(xid, self.client.clone());
-                let handler = Handler { context, grpc, head: request.method() == Method::HEAD, ended: false };
-                let response = handler.scope().enter(|| self.inner.call(request));
-                Box::pin(handler.respond(response))
+                let span = telemetry::spans::join(&xid, Some(request.headers()));
+                let (context, head) =
+                    (Context::new(xid, self.client.clone()), request.method() == Method::HEAD);
+                let handler = Handler { context, span: span.clone(), grpc, head, ended: false };
+                let response = span.in_scope(|| handler.scope().enter(|| self.inner.call(request)));
+                Box::pin(handler.respond(response).instrument(span))
             }
             Ok(None) => {
                 let response = Scope::Local.bind(Scope::Local.enter(|| self.inner.call(request)));
@@ -94,6 +97,7 @@ where
 /// One request in a transaction. Dropping it before it has ended counts as a failure.
 pub(super) struct Handler {
     context: Context,
+    pub span: Span,
     pub grpc: bool,
     head: bool,
     ended: bool,
@@ -166,6 +170,7 @@ impl Handler {
     }
 
     pub fn fail(&self, how: fmt::Arguments<'_>) {
+        telemetry::mark_failed(&self.span);
         self.context.fail(format_args!("a handler {how} after it had written"));
     }
 

@@ -10,6 +10,7 @@ use futures_util::future::BoxFuture;
 use http::HeaderMap;
 use http_body::{Body, Frame, SizeHint};
 use pin_project_lite::pin_project;
+use tracing::Span;
 
 use super::{
     headers,
@@ -61,7 +62,8 @@ impl<B: Body<Data = Bytes, Error: Into<BoxError>>> Body for JoinBody<B> {
     fn poll_frame(self: Pin<&mut Self>, cx: &mut task::Context<'_>) -> Poll<Next> {
         let mut this = self.project();
         if let Some(inner) = this.inner.as_mut().as_pin_mut() {
-            let next = ready!(this.scope.clone().enter(|| inner.poll_frame(cx)));
+            let span = if let Stage::Running(handler) = this.stage { &handler.span } else { &Span::none() };
+            let next = ready!(span.in_scope(|| this.scope.clone().enter(|| inner.poll_frame(cx))));
             let next = next.map(|frame| frame.map_err(Into::into));
             if matches!(&next, Some(Ok(frame)) if frame.is_data()) {
                 return Poll::Ready(next);

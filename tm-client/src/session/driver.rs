@@ -25,7 +25,9 @@ use super::{
     Shared,
     codec::{self, FrameCodec},
 };
-use crate::{Error, Resolver, credentials::Credentials, error::chain, participant::Results, resolve};
+use crate::{
+    Error, Resolver, credentials::Credentials, error::chain, participant::Results, resolve, telemetry::meters,
+};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
 const LAST_BACKOFF: Duration = Duration::from_secs(1);
@@ -65,6 +67,7 @@ impl Driver {
     }
 
     pub async fn run(mut self) {
+        meters::describe();
         let (shared, patience) = (self.shared.clone(), self.settings.patience);
         let out_of_patience = async {
             shared.closed.notified().await;
@@ -186,7 +189,7 @@ impl Driver {
 
     /// Lets the connection send, and delivers its frames. Returns why it ended.
     async fn receive(&self, mut frames: Streaming<v1::ServerFrame>) -> String {
-        self.start_sending();
+        let _connected = self.start_sending();
         loop {
             match frames.message().await {
                 Ok(Some(frame)) => {
@@ -208,7 +211,7 @@ impl Driver {
         "it is stopping".into()
     }
 
-    fn start_sending(&self) {
+    fn start_sending(&self) -> meters::Connected {
         let resources = self.shared.resources.lock();
         let outage = self.shared.update(|state| {
             state.outbox.rewind(resources.keys());
@@ -218,6 +221,7 @@ impl Driver {
         if outage.is_some() {
             tracing::info!("connected to the coordinator");
         }
+        meters::Connected::new(outage.is_some())
     }
 
     /// Returns whether the coordinator is still taking requests.
@@ -261,7 +265,7 @@ impl Driver {
             // Any pool will do, and a random one keeps a broken pool from taking every retry.
             let server =
                 self.shared.resources.lock().get(&name).and_then(|all| fastrand::choice(all).cloned());
-            let results = Results::new(self.shared.clone());
+            let results = Results::new(self.shared.clone(), &batch);
             match server {
                 // A resource's bug must not end the whole client. Its orders come again.
                 Some(server) => drop(catch_unwind(AssertUnwindSafe(|| server.carry_out(batch, results)))),
