@@ -36,13 +36,18 @@ impl Histogram {
         }
     }
 
-    /// The value that this `share` of them do not exceed, taking each bucket to be evenly filled.
+    /// The value that this `share` of them do not exceed, taking each bucket to be as evenly filled as the
+    /// sum allows. Waits that all end at a time-out lie at the very bottom of theirs.
     pub fn quantile(&self, share: f64) -> Option<f64> {
+        let floor = |at: usize| at.checked_sub(1).map_or(0., |below| BOUNDS[below]);
+        let slack =
+            self.sum - (0..).zip(self.counts).map(|(at, count)| floor(at) * count as f64).sum::<f64>();
         let mut rank = share * self.count() as f64;
         for (at, &count) in self.counts.iter().enumerate().filter(|(_, count)| **count > 0) {
             if rank <= count as f64 {
-                let low = at.checked_sub(1).map_or(0., |below| BOUNDS[below]);
-                return Some(low + (BOUNDS.get(at).unwrap_or(&low) - low) * rank / count as f64);
+                let width = BOUNDS.get(at).map_or(f64::INFINITY, |bound| bound - floor(at));
+                let most = slack / (count as f64 - rank.ceil() + 1.);
+                return Some(floor(at) + most.min(width * rank / count as f64));
             }
             rank -= count as f64;
         }
@@ -92,6 +97,13 @@ impl Tally {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn waits_that_end_at_a_time_out_are_not_charted_as_longer() {
+        let mut waits = Histogram::default();
+        (0..20).for_each(|_| waits.observe(10_001.));
+        assert_eq!(waits.quantile(0.99), Some(10_020.));
+    }
 
     #[test]
     fn a_quantile_lies_in_the_bucket_of_the_true_one() {
