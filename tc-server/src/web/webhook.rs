@@ -35,7 +35,9 @@ impl FromStr for Webhook {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         let is_fit = |url: &Uri| {
-            matches!(url.scheme_str(), Some("http" | "https"))
+            // What `--check` prints in its place is not ASCII.
+            text.is_ascii()
+                && matches!(url.scheme_str(), Some("http" | "https"))
                 && url.authority().is_some_and(|authority| {
                     !authority.host().is_empty() && !authority.as_str().contains('@')
                 })

@@ -89,4 +89,6 @@ async fn the_webhook_is_tried_until_it_accepts_and_gets_no_row_value() {
         );
     }
     assert!(!(tc.log() + &site.run(&format!("serve --check {flags}"))).contains("secret-path"));
+    site.write("shown.toml", &site.run(&format!("serve --check {flags}")));
+    assert!(site.refusal("serve --check --config shown.toml").contains("webhook"));
 }
