@@ -112,6 +112,7 @@ function askForToken(refusal) {
   known = undefined;
   drawSide("", undefined);
   show("sign-in", signIn(token.get() && refusal.message));
+  if (token.get()) main.querySelector("form")?.reset();
   token.forget();
   main.querySelector("input")?.focus();
 }

@@ -1,6 +1,7 @@
 //! Whole-system tests: a real coordinator, real databases, real sockets. `tests/run` runs them all.
 
 mod cases;
+mod console;
 mod differential;
 mod engine;
 mod kit;
@@ -17,6 +18,7 @@ mod size;
 mod sqlite;
 mod sqlite_guards;
 mod sqlite_tangles;
+mod telemetry;
 mod tm;
 mod tpcc;
 mod undo_fixtures;

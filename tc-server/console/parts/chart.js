@@ -7,7 +7,7 @@ import { clock } from "../format.js";
 /** @typedef {{title: string, unit: (value: number) => string, series: Series[]}} Chart */
 
 const [WIDTH, HEIGHT] = [1000, 100];
-/** A longer silence is an outage, and no line crosses it. */
+/** No line crosses a longer time without a measurement. */
 const MAX_GAP_MS = 5000;
 
 /** Where the pointer is, as a part of its chart's width. @type {{title: string, part: number} | undefined} */
@@ -26,13 +26,12 @@ function drawing({ title, unit, series }, all, from, to) {
   const top = ceiling(Math.max(0, ...values));
   const partOf = (/** @type {Sample} */ sample) => (sample.at_ms - from) / (to - from);
   const line = (/** @type {Series} */ { field, tone }) => {
-    const steps = samples.map((sample, at) => {
-      const [value, last] = [sample[field], samples[at - 1]];
-      if (value == null) return "";
-      const point = `${(partOf(sample) * WIDTH).toFixed(1)} ${(HEIGHT - (value / top) * HEIGHT).toFixed(1)}`;
-      return last?.[field] != null && sample.at_ms - last.at_ms < MAX_GAP_MS ? `L${point}` : `M${point}h0`;
-    });
-    return h("path", { d: steps.join(""), "data-tone": tone });
+    const measured = samples.filter((sample) => sample[field] != null);
+    const point = (/** @type {Sample} */ sample) => `${partOf(sample) * WIDTH} ${HEIGHT * (1 - (sample[field] ?? 0) / top)}`;
+    const joins = (/** @type {number} */ at) => measured[at]?.at_ms - measured[at - 1]?.at_ms < MAX_GAP_MS;
+    const steps = measured.map((sample, at) => `${joins(at) ? "L" : "M"}${point(sample)}`);
+    const dots = measured.map((sample, at) => (joins(at) || joins(at + 1) ? "" : `M${point(sample)}h0`));
+    return [h("path", { d: steps.join(""), "data-tone": tone }), h("path.dots", { d: dots.join(""), "data-tone": tone })];
   };
   const part = pointer?.title === title ? pointer.part : undefined;
   const pointed = part == null ? undefined : samples.find((sample) => partOf(sample) >= part);

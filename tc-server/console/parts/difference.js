@@ -2,7 +2,7 @@
 
 import { transactionPath } from "../api.js";
 import { h } from "../dom.js";
-import { capitalised, count, counted, database, label } from "../format.js";
+import { count, counted, database, label } from "../format.js";
 import { confirmAction, toast } from "./dialog.js";
 import { ago, databaseName } from "./widgets.js";
 
@@ -45,7 +45,7 @@ function effectOf(action, { resource, whole_branch }, rows) {
   if (action === "retry") return "The undo runs again, and earlier choices are forgotten. It stops again if anything is still in its way.";
   if (action === "restore") return `The values under Before are put back in ${these}. The outside change to these columns is lost. ${ending}`;
   if (whole_branch) return `All of this branch's changes in ${database(resource)} stay in place, including any that are not shown. ${ending}`;
-  return `The values under Now stay in ${these}, with whatever this transaction added to them. ${ending}`;
+  return `The values under Now stay in ${these}. Nothing that this transaction did there is taken back. ${ending}`;
 }
 
 /** @type {Partial<Record<ActionKind, string>>} */
@@ -61,6 +61,7 @@ function ask(overview, xid, difference, action, ticked) {
   const left = rows ? all.length - rows.length + difference.more_rows : 0;
   const effect = [
     h("p", {}, effectOf(action, difference, rows?.length ?? 0)),
+    !rows && h("p.muted", {}, `What stopped it: ${difference.cause}`),
     rows && h(`div.rows.${action}`, {}, rows.map((at) => rowView(all[at]))),
     left > 0 && h("p", {}, `That leaves ${counted(left, "row")} to decide. Nothing is written until every row has a choice.`),
     rows && h("p.muted", {}, "If a row has changed again since it was read, nothing is written, and you get a new difference."),
@@ -91,7 +92,7 @@ export function differenceView(overview, xid, difference) {
       h("h2", {}, `The undo stopped: ${cause}`),
       h("span.muted", {}, `Branch ${branch} in `, databaseName(resource), " · read ", ago(seen_ms, overview))),
     h("div.rows", {}, shown),
-    more_rows > 0 && h("p.muted", {}, capitalised(`and ${counted(more_rows, "more row")}, shown once these are decided.`)),
+    more_rows > 0 && h("p.muted", {}, `And ${counted(more_rows, "more row")}, shown once these are decided.`),
     h("footer", {},
       h("span.muted", {}, rows ? advice : "Row values and actions need the token of an operator of this database."),
       h("div.buttons", {}, buttons)));

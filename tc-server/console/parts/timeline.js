@@ -6,7 +6,7 @@ import { capitalised, database, duration } from "../format.js";
 /** @typedef {{tone: keyof typeof MEANINGS, from: number, to: number, text?: string}} Bar */
 
 const MEANINGS = {
-  active: "Running",
+  active: "Phase one",
   ready: "Holding locks",
   waited: "Waiting for a lock",
   committed: "Cleaning up",

@@ -80,8 +80,10 @@ async fn serves_until_a_signal_and_leaves_nothing_running() {
         let folder = TempDir::new().unwrap();
         let mut child = launcher(&folder).arg("--serve").spawn().unwrap();
         let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        let mut console = String::new();
         let url = loop {
             let line = lines.next_line().await.unwrap().expect("it ended without serving");
+            console.extend(line.split_once("The console is at ").map(|(_, address)| address));
             if let Some(command) = line.trim().strip_prefix("curl ") {
                 break command.split(' ').next().unwrap().to_owned();
             }
@@ -89,6 +91,8 @@ async fn serves_until_a_signal_and_leaves_nothing_running() {
         let order = serde_json::json!({ "customer": "ada", "item": "violin", "quantity": 1 });
         let http = reqwest::Client::builder().no_proxy().build().unwrap();
         assert_eq!(http.post(url).json(&order).send().await.unwrap().status(), 201);
+        let page = http.get(console).send().await.unwrap().text().await.unwrap();
+        assert!(page.contains("<title>Tutti</title>"), "{page}");
 
         kill_process(Pid::from_raw(child.id().unwrap().try_into().unwrap()).unwrap(), signal).unwrap();
         timeout(PATIENCE, child.wait_with_output()).await.expect("a part still runs").unwrap();

@@ -118,7 +118,8 @@ async fn serve(options: ServiceOptions) -> Result<()> {
         .with_ansi(io::stderr().is_terminal())
         .init();
     let ServiceOptions { service, listen, coordinator, database, stock, account } = options;
-    let tc = tutti_tm::Client::connect(&coordinator).await?;
+    let name = service.to_possible_value().context("the service has no name")?;
+    let tc = tutti_tm::Client::builder(&coordinator).application(name.get_name()).connect().await?;
     let listener = TcpListener::bind(listen).await.with_context(|| format!("cannot listen on {listen}"))?;
     println!("listening on http://{}", listener.local_addr()?);
 
@@ -168,7 +169,7 @@ async fn launch(options: Options) -> Result<()> {
         () = &mut stopped => bail!("interrupted"),
     };
     if options.serve {
-        println!("\nServing until Ctrl-C. Try:\n");
+        println!("\nServing until Ctrl-C. The console is at {}\nTry:\n", shop.coordinator.url());
         println!(
             r#"  curl {}/orders --json '{{"customer": "ada", "item": "violin", "quantity": 1}}'"#,
             shop.order.url()

@@ -13,18 +13,20 @@ const TABLES: [(&str, &str); 3] = [
         "order",
         "DROP TABLE IF EXISTS shop_orders;
          CREATE TABLE shop_orders (
-           id VARCHAR(36) PRIMARY KEY, customer TEXT NOT NULL, item TEXT NOT NULL, quantity BIGINT NOT NULL)",
+           id VARCHAR(36) NOT NULL PRIMARY KEY, customer TEXT NOT NULL, item TEXT NOT NULL,
+           quantity BIGINT NOT NULL)",
     ),
     (
         "stock",
         "DROP TABLE IF EXISTS shop_stock;
-         CREATE TABLE shop_stock (item VARCHAR(64) PRIMARY KEY, price BIGINT NOT NULL, quantity BIGINT NOT NULL);
+         CREATE TABLE shop_stock (
+           item VARCHAR(64) NOT NULL PRIMARY KEY, price BIGINT NOT NULL, quantity BIGINT NOT NULL);
          INSERT INTO shop_stock VALUES ('violin', 100, 10)",
     ),
     (
         "account",
         "DROP TABLE IF EXISTS shop_accounts;
-         CREATE TABLE shop_accounts (customer VARCHAR(64) PRIMARY KEY, balance BIGINT NOT NULL);
+         CREATE TABLE shop_accounts (customer VARCHAR(64) NOT NULL PRIMARY KEY, balance BIGINT NOT NULL);
          INSERT INTO shop_accounts VALUES ('ada', 500), ('bob', 50)",
     ),
 ];
