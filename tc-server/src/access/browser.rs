@@ -1,7 +1,5 @@
 //! Keeps other sites' pages out. A browser sends their requests from inside the firewall, and to loopback.
 
-use std::net::IpAddr;
-
 use http::{
     Request,
     header::{HOST, ORIGIN},
@@ -31,11 +29,7 @@ pub(super) fn is_cross_site<B>(request: &Request<B>) -> bool {
 /// Whether it names this machine in a way that no DNS server decides. A site that points its own name at
 /// loopback would pass for the console.
 pub(super) fn names_loopback<B>(request: &Request<B>) -> bool {
-    authority(request).is_some_and(|authority| {
-        let host = authority.host().trim_matches(['[', ']']);
-        host.eq_ignore_ascii_case("localhost")
-            || host.parse().is_ok_and(|ip: IpAddr| ip.to_canonical().is_loopback())
-    })
+    authority(request).is_some_and(|authority| crate::outbound::is_loopback(authority.host()))
 }
 
 fn authority<B>(request: &Request<B>) -> Option<Authority> {

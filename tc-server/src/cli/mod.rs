@@ -1,6 +1,9 @@
 //! The `tutti` command line.
 
+mod failure;
+mod operator;
 mod settings;
+mod terminal;
 mod token;
 
 use std::{
@@ -10,11 +13,15 @@ use std::{
     process::ExitCode,
 };
 
-use clap::{Arg, ArgAction, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use clap_complete::Shell;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
-use self::settings::Settings;
+use self::{
+    failure::{Exit, Failure},
+    settings::Settings,
+};
 use crate::Server;
 
 /// The whole `tutti` binary. Call it outside any Tokio runtime.
@@ -25,37 +32,52 @@ pub fn main() -> ExitCode {
 /// As [`main`], with these arguments. The first is the program's name: `["tutti", "serve"]`.
 ///
 /// The exit code is 0 after a graceful stop, 2 for a wrong argument or setting, and 1 for any other failure.
+/// The operator's commands have further ones, which their `--help` lists.
 pub fn run(args: impl IntoIterator<Item = impl Into<OsString> + Clone>) -> ExitCode {
-    let matches = match command().try_get_matches_from(args) {
-        Ok(matches) => matches,
+    let result = match command().try_get_matches_from(args) {
+        Ok(matches) => dispatch(&matches),
+        Err(help) if !help.use_stderr() => {
+            let _ = help.print();
+            Ok(())
+        }
         Err(error) if settings::is_secret(&error.to_string()) => {
-            let _ = writeln!(io::stderr(), "tutti: an argument {}", settings::IS_A_SECRET);
-            return ExitCode::from(2);
+            Err(Exit::Usage.because(format!("an argument {}", settings::IS_A_SECRET)))
         }
         Err(error) => {
-            let _ = error.print();
-            return ExitCode::from(error.exit_code() as u8);
+            // It quotes the argument, which may be a client's words, pasted.
+            let lines = terminal::Page::of(|page| error.to_string().lines().for_each(|line| page.line(line)));
+            let _ = io::stderr().write_all(lines.as_bytes());
+            return ExitCode::from(Exit::Usage as u8);
         }
     };
-    let print =
-        |text: String| io::stdout().write_all(text.as_bytes()).map_err(|error| (error.to_string(), 1));
-    let wrong = |message| (message, 2);
-    let result = match matches.subcommand().expect("clap requires a subcommand") {
-        ("token", matches) => token::run(matches).map_err(wrong).and_then(print),
-        (_, matches) => {
-            Settings::read(matches).map_err(wrong).and_then(|settings| match matches.get_flag("check") {
-                true => print(settings.to_string()),
-                false => serve(settings).map_err(|error| (error.to_string(), 1)),
-            })
+    let Err(Failure { exit, cause }) = result else { return ExitCode::SUCCESS };
+    let _ = writeln!(io::stderr(), "tutti: {}", terminal::escape(&cause));
+    ExitCode::from(exit as u8)
+}
+
+fn dispatch(matches: &ArgMatches) -> failure::Result {
+    let wrong = |cause: String| Exit::Usage.because(cause);
+    match matches.subcommand().expect("clap requires a subcommand") {
+        ("serve", options) => {
+            let settings = Settings::read(options).map_err(wrong)?;
+            match options.get_flag("check") {
+                true => terminal::print(settings.to_string()),
+                false => serve(settings).map_err(|error| Exit::Failed.because(error)),
+            }
         }
-    };
-    result.map_or_else(
-        |(message, code)| {
-            let _ = writeln!(io::stderr(), "tutti: {message}");
-            ExitCode::from(code)
-        },
-        |()| ExitCode::SUCCESS,
-    )
+        ("token", options) => {
+            // A new token is kept nowhere else, so here a closed pipe is a failure.
+            let text = token::run(options).map_err(wrong)?;
+            io::stdout().write_all(text.as_bytes()).map_err(|error| Exit::Failed.because(error))
+        }
+        ("completions", options) => {
+            let (shell, mut script) =
+                (options.get_one::<Shell>("shell").expect("clap requires it"), Vec::new());
+            clap_complete::generate(*shell, &mut command(), "tutti", &mut script);
+            terminal::print(script)
+        }
+        (_, options) => operator::run(matches, options),
+    }
 }
 
 fn command() -> Command {
@@ -65,6 +87,7 @@ fn command() -> Command {
         .after_help("A flag overrides its variable, which overrides the file.")
         .args(settings::args())
         .arg(check.help("Check the settings and credentials, print the settings in force, and exit"));
+    let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell));
     Command::new("tutti")
         .version(env!("CARGO_PKG_VERSION"))
         .about("Distributed transactions across services and databases")
@@ -72,6 +95,8 @@ fn command() -> Command {
         .arg_required_else_help(true)
         .subcommand(serve)
         .subcommand(token::command())
+        .subcommands(operator::commands())
+        .subcommand(Command::new("completions").about("Print a shell's completion script").arg(shell))
 }
 
 fn serve(Settings { config, log, json_logs }: Settings) -> Result<(), Box<dyn Error>> {

@@ -362,7 +362,7 @@ fn size(text: &str) -> Result<usize, String> {
         .ok_or_else(|| "a whole number of bytes, KiB, MiB or GiB, such as \"2GiB\"".into())
 }
 
-fn duration(text: &str) -> Result<Duration, String> {
+pub(super) fn duration(text: &str) -> Result<Duration, String> {
     // Lower case, because "10M" would be ten months.
     let time = humantime::parse_duration(&text.trim().to_lowercase()).ok();
     time.filter(|time| (1..=u128::from(MAX_TIMEOUT_MS)).contains(&time.as_millis()))

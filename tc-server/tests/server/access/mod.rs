@@ -4,7 +4,7 @@ mod connections;
 mod rights;
 mod secrets;
 mod settings;
-mod tls;
+pub mod tls;
 mod tokens;
 
 use std::{fs, time::Duration};
