@@ -48,21 +48,22 @@ install_from_conda() {
     --override-channels --channel conda-forge "${@:2}"
 }
 
-# Unpacks the packages, and whichever of their dependencies the system lacks, into the cache. With its own
-# package lists apt needs no root, and nothing is installed, so no service starts.
-install_mariadb() {
-  local apt=$scratch/apt package
-  need apt-get "It fetches MariaDB. Without it, set TUTTI_TEST_MARIADB_URL to a server of yours."
-  mkdir -p "$apt/lists/partial" "$apt/archives/partial" "$cache/mariadb"
+# install_from_apt NAME VARIABLE PACKAGE...: unpacks the packages, and whichever of their dependencies the system
+# lacks, into the cache. With its own package lists apt needs no root, and nothing is installed, so no service starts.
+install_from_apt() {
+  local name=$1 apt=$cache/$1/apt package
+  need apt-get "It fetches $name. Without it, set $2 to one of yours."
+  mkdir -p "$apt/lists/partial" "$apt/archives/partial"
   local options=(-o "Dir::State::Lists=$apt/lists" -o "Dir::Cache=$apt" -o Debug::NoLocking=1)
   quietly "fetch the package lists" apt-get "${options[@]}" update
-  quietly "download MariaDB" apt-get "${options[@]}" install --yes --download-only --reinstall \
-    --no-install-recommends mariadb-server-core mariadb-client-core
-  for package in "$apt"/archives/*.deb; do dpkg -x "$package" "$cache/mariadb"; done
-  ln -s usr/bin "$cache/mariadb/bin"
+  quietly "download $name" apt-get "${options[@]}" install --yes --download-only --reinstall \
+    --no-install-recommends "${@:3}"
+  for package in "$apt"/archives/*.deb; do dpkg -x "$package" "$cache/$name"; done
+  rm -rf "$apt"
+  ln -s usr/bin "$cache/$name/bin"
 }
 
-# install_program NAME: puts a server, cargo-fuzz or any conda-forge package, in $cache/NAME unless it is there.
+# install_program NAME: puts a server, promtool, cargo-fuzz or any conda-forge package, in $cache/NAME unless it is there.
 install_program() (
   local name=$1
   umask 022
@@ -76,7 +77,8 @@ install_program() (
     postgres) install_from_conda "$name" postgresql=18 ;;
     postgres15) install_from_conda "$name" postgresql=15 ;;
     mysql) install_from_conda "$name" mysql-server=8.4 ;;
-    mariadb) install_mariadb ;;
+    mariadb) install_from_apt "$name" TUTTI_TEST_MARIADB_URL mariadb-server-core mariadb-client-core ;;
+    promtool) install_from_apt "$name" TUTTI_TEST_PROMTOOL prometheus ;;
     cargo-fuzz) quietly "install $name" cargo install --debug --locked --root "$cache/$name" "$name@0.13.2" ;;
     *) install_from_conda "$name" "$name" ;;
   esac
