@@ -7,6 +7,7 @@ use sqlx::{
     ConnectOptions, Database, Describe, Either, Execute, Pool, SqlSafeStr, SqlStr, error::BoxDynError,
     pool::PoolOptions,
 };
+use tutti_proto::v1::UndoEntry;
 use tutti_sql::{
     Refusal,
     rows::{BadRecord, Changes, Image, Obstacle, Restoration, Table, TableName, UndoRecord, Value},
@@ -240,6 +241,28 @@ where
     Ok((found.len() == branches).then(|| found.into_iter().flatten().collect()))
 }
 
+/// Runs a query for a branch's id in hexadecimal, its XID, its time in milliseconds and its mark.
+#[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
+pub async fn listed<DB: Driver>(conn: &mut DB::Connection, sql: String) -> sqlx::Result<Vec<UndoEntry>>
+where
+    usize: sqlx::ColumnIndex<DB::Row>,
+    for<'r> i64: sqlx::Decode<'r, DB>,
+    for<'r> String: sqlx::Decode<'r, DB>,
+{
+    use sqlx::Row;
+    let entry = |row: DB::Row| {
+        let branch = Uuid::try_parse(&row.try_get_unchecked::<String, _>(0)?);
+        Ok(UndoEntry {
+            branch_id: branch.map_err(|error| sqlx::Error::Decode(error.into()))?.into(),
+            xid: row.try_get_unchecked(1)?,
+            created_unix_ms: row.try_get_unchecked::<i64, _>(2)?.try_into().unwrap_or_default(),
+            undone: row.try_get_unchecked::<i64, _>(3)? != 0,
+        })
+    };
+    let output = Query::<DB>::raw(sqlx::AssertSqlSafe(sql)).run(conn).await?;
+    output.into_iter().filter_map(Either::right).map(entry).collect()
+}
+
 /// One database's part of AT mode.
 pub trait Dialect: Driver {
     /// Facts that hold for the life of a pool, such as the server's version.
@@ -364,6 +387,14 @@ pub trait Dialect: Driver {
         session: &mut Session<'_, Self>,
         branches: &[Uuid],
     ) -> impl Future<Output = sqlx::Result<()>> + Send;
+
+    /// The first `limit` committed branches whose ids follow `after`, in the order of their bytes. It runs outside
+    /// any transaction.
+    fn list_undo(
+        session: &mut Session<'_, Self>,
+        after: Uuid,
+        limit: usize,
+    ) -> impl Future<Output = sqlx::Result<Vec<UndoEntry>>> + Send;
 
     /// Whether repeating an undo that met this error is pointless, as after a broken constraint.
     fn is_permanent(error: &dyn sqlx::error::DatabaseError) -> bool;

@@ -109,7 +109,11 @@ async fn run(seed: u64) -> usize {
     let program = format!("seed {seed}: {setup:?} {ran:?}");
     assert_eq!(reference.snapshot().await.difference(&db.snapshot().await), None, "{program}");
     let rollback = tx.rollback().await;
-    if has_orphans && rollback.reason.contains("refers to a row") {
+    if has_orphans
+        && ["refer to a row", "is referred to", "refers to a row"]
+            .iter()
+            .any(|words| rollback.reason.contains(words))
+    {
         return 0;
     }
     assert_eq!(rollback.progress, Progress::Done, "{rollback:?}, {program}");

@@ -20,6 +20,7 @@ use sqlx::{
     AssertSqlSafe, MySql, MySqlConnection, MySqlPool, SqlSafeStr, SqlStr, error::DatabaseError,
     mysql::MySqlDatabaseError,
 };
+use tutti_proto::v1::UndoEntry;
 use tutti_sql::{
     mysql::Lookup,
     rows::{Image, Restoration, Table, TableName, Value},
@@ -29,7 +30,7 @@ use uuid::Uuid;
 
 use self::{catalog::Reliance, guard::Check, server::Server};
 use crate::dialect::{
-    Captured, Claimed, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, side_pool,
+    Captured, Claimed, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, listed, side_pool,
 };
 
 /// The most connections that a pool opens to see what is committed.
@@ -134,6 +135,14 @@ impl Dialect for MySql {
 
     async fn forget(session: &mut Session<'_, Self>, branches: &[Uuid]) -> sqlx::Result<()> {
         undo::forget(session, branches).await
+    }
+
+    async fn list_undo(
+        session: &mut Session<'_, Self>,
+        after: Uuid,
+        limit: usize,
+    ) -> sqlx::Result<Vec<UndoEntry>> {
+        listed::<Self>(session.conn, session.server.undo.list(after, limit)).await
     }
 
     fn is_permanent(error: &dyn DatabaseError) -> bool {

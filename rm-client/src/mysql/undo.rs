@@ -35,6 +35,15 @@ impl UndoTable {
             indexed: table,
         }
     }
+
+    pub fn list(&self, after: Uuid, limit: usize) -> String {
+        format!(
+            "SELECT HEX(branch), CONVERT(xid USING utf8mb4), TIMESTAMPDIFF(SECOND, '1970-01-01', created) * 1000, done \
+             FROM {} WHERE branch > X'{}' AND chunk = 0 ORDER BY branch LIMIT {limit}",
+            self.indexed,
+            after.simple()
+        )
+    }
 }
 
 pub(super) async fn store(session: &mut Session<'_, MySql>, undo: NewUndo<'_>) -> sqlx::Result<()> {

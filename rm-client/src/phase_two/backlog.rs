@@ -12,13 +12,15 @@ use uuid::Uuid;
 const MAX_ORDERS: usize = 16_384;
 
 #[derive(Clone, Default)]
-pub(super) struct Backlog(Arc<Mutex<HashSet<(Uuid, Action)>>>);
+pub(super) struct Backlog(Arc<Mutex<HashSet<(Uuid, Action, u32)>>>);
 
 /// One order's place in the backlog, which is free again when this is dropped.
 pub(super) struct Place {
     backlog: Backlog,
     pub branch: Uuid,
     pub action: Action,
+    /// An answer counts only for its own round.
+    round: u32,
 }
 
 pub(super) enum Admission {
@@ -29,16 +31,16 @@ pub(super) enum Admission {
 }
 
 impl Backlog {
-    pub fn admit(&self, branch: Uuid, action: Action) -> Admission {
+    pub fn admit(&self, branch: Uuid, action: Action, round: u32) -> Admission {
         let mut orders = self.0.lock();
-        if orders.contains(&(branch, action)) {
+        if orders.contains(&(branch, action, round)) {
             return Admission::Repeated;
         }
         if orders.len() >= MAX_ORDERS {
             return Admission::Full;
         }
-        orders.insert((branch, action));
-        Admission::Taken(Place { backlog: self.clone(), branch, action })
+        orders.insert((branch, action, round));
+        Admission::Taken(Place { backlog: self.clone(), branch, action, round })
     }
 
     pub fn len(&self) -> usize {
@@ -48,6 +50,6 @@ impl Backlog {
 
 impl Drop for Place {
     fn drop(&mut self) {
-        self.backlog.0.lock().remove(&(self.branch, self.action));
+        self.backlog.0.lock().remove(&(self.branch, self.action, self.round));
     }
 }

@@ -2,6 +2,7 @@
 
 mod backlog;
 mod connections;
+mod hindrances;
 mod references;
 mod together;
 mod undo;
@@ -14,7 +15,10 @@ use tokio::{
     sync::{Semaphore, mpsc},
     time::{error::Elapsed, sleep, timeout},
 };
-use tutti_proto::v1::{Action, Order, Verdict};
+use tutti_proto::{
+    MAX_UNDO_ENTRIES,
+    v1::{Action, Order, Verdict},
+};
 use tutti_tm::participant::{self, Results};
 use uuid::Uuid;
 
@@ -97,14 +101,21 @@ impl<DB: Dialect> PhaseTwo<DB> {
             _ => return decline(order, "this release does not understand the order"),
         };
         let cleanup = matches!(action, Action::Commit | Action::Forget);
-        let job = match if cleanup { &self.cleanups } else { &self.undos }.admit(branch, action) {
+        let job = match if cleanup { &self.cleanups } else { &self.undos }.admit(branch, action, order.round)
+        {
             Admission::Taken(place) => Job { place, order, results: results.clone() },
             Admission::Repeated => return,
             Admission::Full => return decline(order, "too many orders are waiting for the database"),
         };
         if cleanup {
             drop(self.finished.send(job));
-        } else if action == Action::Rollback && job.order.reported && !self.shared.has_failed(branch) {
+        } else if action == Action::List {
+            tokio::spawn(self.shared.clone().list_in_turn(job));
+        } else if action == Action::Rollback
+            && job.order.reported
+            && job.order.round == 0
+            && !self.shared.has_failed(branch)
+        {
             self.shared.gather(job);
         } else {
             tokio::spawn(self.shared.clone().undo_in_turn(job));
@@ -129,14 +140,33 @@ impl<DB: Dialect> Shared<DB> {
     async fn undo_or_probe(&self, job: &Job) -> Result<Ending, Ending> {
         let Place { branch, action, .. } = job.place;
         let mut conn = self.connections.take().await?;
-        let limit = self.time_for(branch);
-        let outcome = timeout(limit, undo::carry_out(&self.resource, &mut conn, &[branch], action)).await;
+        let (limit, rulings) = (self.time_for(branch), verdict::rulings(&job.order));
+        let outcome =
+            timeout(limit, undo::carry_out(&self.resource, &mut conn, &[branch], action, &rulings)).await;
         if !matches!(outcome, Ok(Ok(_))) {
             let mut failed = self.failed.lock();
             failed.truncate(MAX_FAILED - 1);
             failed.push_front((branch, if outcome.is_err() { limit.saturating_mul(2) } else { limit }));
         }
         Ok(self.conclude(conn, &job.order, outcome))
+    }
+
+    async fn list_in_turn(self: Arc<Self>, job: Job) {
+        let _permit = self.undo_permits.acquire().await;
+        let ending = Box::pin(self.list(&job)).await;
+        job.answer(ending.unwrap_or_else(|unconnected| unconnected));
+    }
+
+    async fn list(&self, job: &Job) -> Result<Ending, Ending> {
+        let (mut conn, mut entries) = (self.connections.take().await?, Vec::new());
+        let read = async {
+            let schema = self.resource.schema();
+            let mut session = self.resource.session(&mut conn, &schema);
+            entries = DB::list_undo(&mut session, job.place.branch, MAX_UNDO_ENTRIES).await?;
+            Ok(Verdict::Done)
+        };
+        let outcome = timeout(self.resource.options.phase_two_timeout, read).await;
+        Ok(self.conclude(conn, &job.order, outcome).listing(entries))
     }
 
     fn has_failed(&self, branch: Uuid) -> bool {

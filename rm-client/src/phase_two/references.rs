@@ -24,7 +24,7 @@ struct Suspects {
 }
 
 /// The values at `columns`, unless one is NULL, since such a key refers to nothing.
-fn value(image: &Image, columns: &[usize]) -> Option<Vec<Value>> {
+pub(super) fn value(image: &Image, columns: &[usize]) -> Option<Vec<Value>> {
     columns.iter().all(|&at| image[at].is_some()).then(|| pick(image, columns))
 }
 

@@ -8,6 +8,7 @@ use std::{mem, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::timeout;
 use tutti_proto::v1::{Action, Verdict};
+use tutti_sql::rows::Rulings;
 
 use super::{Job, Shared, undo};
 use crate::dialect::{Dialect, Failure};
@@ -59,7 +60,8 @@ impl<DB: Dialect> Shared<DB> {
         let _permit = self.undo_permits.acquire().await;
         let Ok(mut conn) = self.connections.take().await else { return false };
         let branches: Vec<_> = jobs.iter().map(|job| job.place.branch).collect();
-        let undo = undo::carry_out(&self.resource, &mut conn, &branches, Action::Rollback);
+        let rulings = Rulings::default();
+        let undo = undo::carry_out(&self.resource, &mut conn, &branches, Action::Rollback, &rulings);
         let outcome = timeout(self.resource.options.phase_two_timeout, undo).await;
         if !matches!(outcome, Err(_) | Ok(Err(Failure::Sql(_)))) {
             self.connections.give_back(conn);

@@ -1,7 +1,9 @@
-//! Tells the coordinator how an order ended.
+//! Tells the coordinator how an order ended, and reads what operators made of that.
+
+use std::borrow::Cow;
 
 use tutti_proto::v1::{self, Action, Verdict};
-use tutti_sql::rows::{Conflict, Value};
+use tutti_sql::rows::{Conflict, Obstacle, Ruling, Rulings, Value};
 
 use crate::{
     dialect::{Dialect, Failure, Fallible},
@@ -12,49 +14,48 @@ use crate::{
 const MAX_SHOWN_BYTES: usize = 1024;
 
 /// How the work on an order, or a batch of them, ended.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub(super) struct Ending {
     verdict: Verdict,
     /// Both sides log it, so it holds no row value.
     cause: String,
     /// For operators, and never logged.
     conflicts: Vec<v1::RowConflict>,
+    more_conflicts: u64,
+    fingerprint: Vec<u8>,
+    entries: Vec<v1::UndoEntry>,
 }
 
 impl Ending {
     pub fn retry(cause: String) -> Self {
-        Self { verdict: Verdict::Retry, cause, conflicts: Vec::new() }
+        Self { verdict: Verdict::Retry, cause, ..Self::default() }
     }
 
-    fn stuck(cause: String, conflicts: Vec<v1::RowConflict>) -> Self {
-        Self { verdict: Verdict::Stuck, cause, conflicts }
+    fn stuck<DB: Dialect>(obstacle: &Obstacle) -> Self {
+        Self {
+            verdict: Verdict::Stuck,
+            cause: obstacle.cause.clone(),
+            more_conflicts: obstacle.more_conflicts as u64,
+            conflicts: obstacle.conflicts.iter().map(conflict::<DB>).collect(),
+            fingerprint: obstacle.fingerprint().map(Vec::from).unwrap_or_default(),
+            entries: Vec::new(),
+        }
     }
 
     pub fn of<DB: Dialect>(action: Action, outcome: Fallible<Verdict>) -> Self {
-        let undoing = action == Action::Rollback;
-        match outcome {
-            Ok(verdict) => Self { verdict, cause: String::new(), conflicts: Vec::new() },
-            Err(Failure::Stuck(obstacle)) => {
-                Self::stuck(obstacle.cause, obstacle.conflicts.iter().map(conflict::<DB>).collect())
-            }
-            Err(Failure::Refused(refusal)) if undoing => Self::stuck(refusal.cause, Vec::new()),
-            Err(Failure::Sql(error)) => match error.as_database_error() {
-                Some(rejection) if undoing && DB::is_permanent(rejection) => {
-                    // The database's own words may quote a value, so they go where values go.
-                    let detail = v1::RowConflict {
-                        table: rejection.table().unwrap_or_default().to_owned(),
-                        problem: rejection.message().to_owned(),
-                        ..Default::default()
-                    };
-                    Self::stuck(
-                        format!("the database rejects the undo with {}", redacted(&error)),
-                        vec![detail],
-                    )
-                }
-                _ => Self::retry(redacted(&error)),
-            },
-            Err(failure @ (Failure::Refused(_) | Failure::Stale)) => Self::retry(failure.to_string()),
+        let failure = match outcome {
+            Ok(verdict) => return Self { verdict, ..Self::default() },
+            Err(failure) => failure,
+        };
+        match (obstacle::<DB>(&failure).filter(|_| action == Action::Rollback), &failure) {
+            (Some(obstacle), _) => Self::stuck::<DB>(&obstacle),
+            (None, Failure::Sql(error)) => Self::retry(redacted(error)),
+            (None, _) => Self::retry(failure.to_string()),
         }
+    }
+
+    pub fn listing(self, entries: Vec<v1::UndoEntry>) -> Self {
+        Self { entries, ..self }
     }
 
     /// Logs it, if it is a failure.
@@ -66,19 +67,49 @@ impl Ending {
     }
 
     pub fn result(self, order: v1::Order) -> v1::OrderResult {
-        let Self { verdict, cause: message, conflicts } = self;
-        let v1::Order { xid, branch_id, action, round, .. } = order;
+        let Self { verdict, cause: message, conflicts, more_conflicts, fingerprint, entries } = self;
+        let (v1::Order { xid, branch_id, action, round, .. }, verdict) = (order, verdict.into());
         v1::OrderResult {
             xid,
             branch_id,
             action,
-            verdict: verdict.into(),
+            verdict,
             message,
             conflicts,
             round,
-            ..Default::default()
+            more_conflicts,
+            fingerprint,
+            entries,
         }
     }
+}
+
+/// What is in an undo's way, unless it may pass by itself.
+pub(super) fn obstacle<DB: Dialect>(failure: &Failure) -> Option<Cow<'_, Obstacle>> {
+    match failure {
+        Failure::Stuck(obstacle) => Some(Cow::Borrowed(obstacle)),
+        Failure::Refused(refusal) => Some(Cow::Owned(Obstacle::new(&*refusal.cause))),
+        Failure::Sql(error) => {
+            let rejection = error.as_database_error().filter(|rejection| DB::is_permanent(*rejection))?;
+            // The database's own words may quote a value, so they go where values go.
+            let detail = Conflict {
+                table: rejection.table().unwrap_or_default().to_owned(),
+                problem: rejection.message().to_owned(),
+                ..Conflict::default()
+            };
+            let cause = format!("the database rejects the undo with {}", redacted(error));
+            Some(Cow::Owned(Obstacle { conflicts: vec![detail], ..Obstacle::new(cause) }))
+        }
+        Failure::Stale => None,
+    }
+}
+
+/// A later ruling replaces an earlier one. Those on the coordinator's own obstacles are left out.
+pub(super) fn rulings(order: &v1::Order) -> Rulings {
+    let read = |v1::Ruling { fingerprint, restore }: &v1::Ruling| {
+        Some((fingerprint[..].try_into().ok()?, if *restore { Ruling::Restore } else { Ruling::Keep }))
+    };
+    order.rulings.iter().filter_map(read).collect()
 }
 
 fn conflict<DB: Dialect>(conflict: &Conflict) -> v1::RowConflict {
@@ -92,8 +123,9 @@ fn conflict<DB: Dialect>(conflict: &Conflict) -> v1::RowConflict {
     v1::RowConflict {
         table: conflict.table.clone(),
         key: conflict.key.clone(),
-        problem: conflict.problem.to_owned(),
+        problem: conflict.problem.clone(),
         columns: columns.collect(),
-        ..Default::default()
+        fingerprint: conflict.fingerprint.map(Vec::from).unwrap_or_default(),
+        restorable: conflict.restorable,
     }
 }

@@ -14,6 +14,7 @@ use sqlx::{
     error::DatabaseError,
     postgres::{PgDatabaseError, PgSeverity},
 };
+use tutti_proto::v1::UndoEntry;
 use tutti_sql::{
     Refusal,
     postgres::{DDL, Facts, Garbled, Home},
@@ -24,6 +25,7 @@ use uuid::Uuid;
 
 use crate::dialect::{
     CHUNK_BYTES, Captured, Claimed, Dialect, Failure, Fallible, Fence, NewUndo, Opened, Query, StoredUndo,
+    listed,
 };
 
 type Session<'a> = crate::dialect::Session<'a, Postgres>;
@@ -147,6 +149,10 @@ impl Dialect for Postgres {
     async fn forget(session: &mut Session<'_>, branches: &[Uuid]) -> sqlx::Result<()> {
         let sql = session.server.home.forget(branches.iter().map(Uuid::as_u128));
         execute(session.conn, AssertSqlSafe(sql)).await
+    }
+
+    async fn list_undo(session: &mut Session<'_>, after: Uuid, limit: usize) -> sqlx::Result<Vec<UndoEntry>> {
+        listed::<Self>(session.conn, session.server.home.list_undo(after.as_u128(), limit)).await
     }
 
     fn is_permanent(error: &dyn DatabaseError) -> bool {

@@ -9,6 +9,7 @@ use std::{sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use sqlx::{AssertSqlSafe, Executor, SqlSafeStr, SqlStr, Sqlite, SqliteConnection, error::DatabaseError};
+use tutti_proto::v1::UndoEntry;
 use tutti_sql::{
     rows::{Image, Restoration, Table, TableName, Value, pick, show},
     sqlite::{DDL, Datum, Script, check_pragma},
@@ -16,7 +17,9 @@ use tutti_sql::{
 };
 use uuid::Uuid;
 
-use crate::dialect::{Captured, Claimed, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session};
+use crate::dialect::{
+    Captured, Claimed, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, listed,
+};
 
 // SQLite's primary result codes.
 const ERROR: i32 = 1;
@@ -147,6 +150,14 @@ impl Dialect for Sqlite {
 
     async fn forget(session: &mut Session<'_, Self>, branches: &[Uuid]) -> sqlx::Result<()> {
         store::forget(session.conn, branches).await
+    }
+
+    async fn list_undo(
+        session: &mut Session<'_, Self>,
+        after: Uuid,
+        limit: usize,
+    ) -> sqlx::Result<Vec<UndoEntry>> {
+        listed::<Self>(session.conn, store::listing(after, limit)).await
     }
 
     fn is_permanent(error: &dyn DatabaseError) -> bool {

@@ -123,6 +123,14 @@ pub(super) async fn forget(conn: &mut SqliteConnection, branches: &[Uuid]) -> sq
     conn.execute(sqlx::query(sql).bind(list(branches))).await.map(drop)
 }
 
+pub(super) fn listing(after: Uuid, limit: usize) -> String {
+    format!(
+        "SELECT hex(branch), xid, unixepoch(created) * 1000, done FROM main.tutti_undo \
+         WHERE branch > X'{}' AND chunk = 0 ORDER BY branch LIMIT {limit}",
+        after.simple()
+    )
+}
+
 fn list(branches: &[Uuid]) -> String {
     format!("{:?}", Vec::from_iter(branches.iter().map(|branch| branch.simple().to_string())))
 }

@@ -185,6 +185,15 @@ impl Home {
         )
     }
 
+    /// Lists the first `limit` branches after this one: their ids, XIDs, times in milliseconds, and marks.
+    pub fn list_undo(&self, after: u128, limit: usize) -> String {
+        format!(
+            "SELECT u.branch::text, xid, (extract(epoch FROM created) * 1000)::bigint, done::integer \
+             FROM {}.tutti_undo u WHERE u.branch > '{after:032x}' AND chunk = 0 ORDER BY u.branch LIMIT {limit}",
+            self.0
+        )
+    }
+
     /// Deletes the undo rows of these branches. It is unprepared text, and so one transaction.
     pub fn forget(&self, branches: impl Iterator<Item = u128>) -> String {
         format!(

@@ -2,7 +2,9 @@
 
 mod change;
 mod locks;
+mod obstacle;
 mod record;
+mod survey;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -11,6 +13,8 @@ mod untouched;
 
 pub use change::{Change, Changes, Image, Value, pick, show};
 pub use locks::{LockSpace, Locks};
+pub use obstacle::{ColumnConflict, Conflict, Fingerprint, MAX_CONFLICTS, Obstacle, Ruling, Rulings};
 pub use record::{BadRecord, RecordedStep, RecordedTable, UNDO_FORMAT, UndoRecord};
+pub use survey::{Moves, Survey};
 pub use table::{Action, Column, Event, ForeignKey, Key, Referrer, Role, Table, TableName};
-pub use undo::{ColumnConflict, Conflict, Obstacle, Restoration, TableUndo};
+pub use undo::{Restoration, TableUndo};

@@ -86,6 +86,8 @@ pub(super) struct RecordedRow {
     pub inserted: bool,
     pub deleted: bool,
     pub cells: Range<usize>,
+    /// Not stored: an operator has ruled that its undo overwrites what is there.
+    pub overwrites: bool,
 }
 
 #[derive(Debug)]
@@ -239,7 +241,12 @@ impl RecordedTable {
             let own = cells.get(span.clone())?;
             let is_named = self.identity.iter().all(|&column| own.iter().any(|cell| cell.column == column));
             (is_named && event <= DELETED).then_some(())?;
-            rows.push(RecordedRow { inserted: event == INSERTED, deleted: event == DELETED, cells: span });
+            rows.push(RecordedRow {
+                inserted: event == INSERTED,
+                deleted: event == DELETED,
+                cells: span,
+                overwrites: false,
+            });
         }
         let used_up = lengths.len() == 0 && rest.is_empty() && end == cells.len();
         let complete =

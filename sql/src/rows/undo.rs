@@ -6,78 +6,32 @@ use foldhash::{HashMap, HashSet};
 use smallvec::SmallVec;
 
 use super::{
-    Change, Image, Key, RecordedTable, Role, Table, Value,
-    locks::lock_key,
+    Change, ColumnConflict, Conflict, Image, Key, Obstacle, RecordedTable, Role, Table, Value,
+    obstacle::{CHANGED, DELETED, INSERTED},
     pick,
     record::{Cell, RecordedColumn, RecordedRow},
 };
 
-/// The most conflicting rows that one undo reports.
-const MAX_CONFLICTS: usize = 100;
-
 /// A row's identity, borrowed: an undo compares as many as it has rows.
 type RowKey<'a> = SmallVec<Option<&'a [u8]>, 2>;
 
-/// Why an undo must stop and wait for a person.
-#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-#[error("{cause}")]
-pub struct Obstacle {
-    /// What is in the way. Holds no row value.
-    pub cause: String,
-    /// The first of the rows concerned.
-    pub conflicts: Vec<Conflict>,
+/// What one statement did to one row.
+pub(super) struct Edit {
+    /// Its identity before, unless it was inserted.
+    pub from: Option<Vec<Value>>,
+    /// Its identity after, unless it was deleted.
+    pub to: Option<Vec<Value>>,
+    /// A column's position now, and its values before and after.
+    pub cells: Vec<(usize, Value, Value)>,
 }
 
-impl Obstacle {
-    /// An obstacle that concerns no particular row.
-    pub fn new(cause: impl Into<String>) -> Self {
-        Self { cause: cause.into(), conflicts: Vec::new() }
-    }
-
-    /// An obstacle made of `conflicts`, if there are any.
-    pub fn check(conflicts: impl IntoIterator<Item = Conflict>) -> Result<(), Self> {
-        let conflicts: Vec<_> = conflicts.into_iter().take(MAX_CONFLICTS).collect();
-        match conflicts.first() {
-            Some(first) => {
-                Err(Self { cause: format!("a row of {} {}", first.table, first.problem), conflicts })
-            }
-            None => Ok(()),
-        }
-    }
-}
-
-/// A row that is not as the branch left it.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Conflict {
-    /// Its table.
-    pub table: String,
-    /// Its identity, for a person to read.
-    pub key: String,
-    /// What was found, completing "a row of the table …".
-    pub problem: &'static str,
-    /// The columns concerned.
-    pub columns: Vec<ColumnConflict>,
-}
-
-impl Conflict {
-    /// A conflict over a whole row.
-    pub fn over(table: &Table, image: &Image, problem: &'static str) -> Self {
-        let key = lock_key(image, &table.identity.columns);
-        Self { table: table.name.to_string(), key, problem, columns: Vec::new() }
-    }
-}
-
-/// One column of a [`Conflict`].
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct ColumnConflict {
-    /// Its name.
-    pub column: String,
-    /// Its value before the branch.
-    pub before: Value,
-    /// What the branch wrote.
-    pub written: Value,
-    /// What it holds now.
-    pub now: Value,
+/// What becomes of an [`Edit`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Treatment {
+    Undo,
+    /// It is undone even though the row has other values now.
+    Overwrite,
+    Skip,
 }
 
 /// The writes that undo one statement in one table.
@@ -208,6 +162,32 @@ impl<'a> TableUndo<'a> {
         self.rows.iter().filter(writes).filter_map(|row| Some(self.owned(&self.key_after(row)?)))
     }
 
+    pub(super) fn edits(&self) -> impl Iterator<Item = Edit> {
+        let value = |bytes| self.recorded.value(bytes);
+        self.rows.iter().map(move |row| Edit {
+            from: (!row.inserted).then(|| self.owned(&self.key(row, |cell| cell.before))),
+            to: self.key_after(row).map(|key| self.owned(&key)),
+            cells: self.cells(row).map(|(at, cell)| (at, value(cell.before), value(cell.after))).collect(),
+        })
+    }
+
+    /// Takes one treatment for each of the [`edits`](Self::edits).
+    pub(super) fn treat(&mut self, mut treatments: impl Iterator<Item = Treatment>) {
+        self.rows.retain_mut(|row| {
+            let treatment = treatments.next();
+            row.overwrites = treatment == Some(Treatment::Overwrite);
+            treatment != Some(Treatment::Skip)
+        });
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.rows.is_empty()
+    }
+
+    pub(super) fn insert_columns(&self) -> Vec<usize> {
+        self.table.stored_columns().filter(|&at| self.positions.contains(&Some(at))).collect()
+    }
+
     /// The identity that the row had, if it has it no longer.
     fn key_vacated(&self, row: &RecordedRow) -> Option<RowKey<'a>> {
         let before = (!row.inserted).then(|| self.key(row, |cell| cell.before));
@@ -242,16 +222,17 @@ impl<'a> TableUndo<'a> {
                 Change { after: (!row.inserted).then(|| self.restored(row, now.as_ref())), before: now };
             rows.extend((0..table.columns.len()).any(|at| change.alters(&[at])).then_some(change));
         }
-        let insert_columns =
-            table.stored_columns().filter(|&at| self.positions.contains(&Some(at))).collect();
-        Ok(Restoration { table: table.clone(), insert_columns, rows })
+        Ok(Restoration { table: table.clone(), insert_columns: self.insert_columns(), rows })
     }
 
     /// Each recorded row, newest first, with its place in `current`; if all are as the statement left them.
     fn compare(&self, current: &[Image]) -> Result<Vec<(&RecordedRow, Option<usize>)>, Obstacle> {
         let mut places: HashMap<_, _> =
             current.iter().map(|image| identity_of(&self.table, image)).zip(0..).collect();
-        let place = |row| (row, self.key_after(row).and_then(|key| places.remove(&key[..])));
+        let target = |row: &RecordedRow| {
+            self.key_after(row).or_else(|| self.key_vacated(row).filter(|_| row.overwrites))
+        };
+        let place = |row| (row, target(row).and_then(|key| places.remove(&key[..])));
         let rows: Vec<(_, Option<usize>)> = self.rows.iter().rev().map(place).collect();
         // What is left was not written by the statement, yet has an identity that it vacated.
         let in_the_way = |row| self.key_vacated(row).and_then(|key| Some(&current[*places.get(&key[..])?]));
@@ -260,10 +241,10 @@ impl<'a> TableUndo<'a> {
         };
         Obstacle::check(rows.iter().filter_map(|&(row, at)| {
             match (at.map(|at| &current[at]), in_the_way(row)) {
-                (None, _) if !row.deleted => Some(self.conflict(row, None, "was deleted by somebody else")),
-                (_, Some(other)) => Some(self.conflict(row, Some(other), "was inserted by somebody else")),
-                (Some(now), None) if differs(row, now) => {
-                    Some(self.conflict(row, Some(now), "was changed by somebody else"))
+                (None, _) if !row.deleted => Some(self.conflict(row, None, DELETED)),
+                (_, Some(other)) => Some(self.conflict(row, Some(other), INSERTED)),
+                (Some(now), None) if !row.overwrites && differs(row, now) => {
+                    Some(self.conflict(row, Some(now), CHANGED))
                 }
                 _ => None,
             }
@@ -280,7 +261,8 @@ impl<'a> TableUndo<'a> {
         let mut image = now.map_or_else(|| vec![None; width], |now| now[..width].to_vec());
         // A stamp that has moved on since belongs to a later change, and stays.
         let is_ours = |(at, cell): &(usize, &Cell)| {
-            now.is_none_or(|now| cell.before != cell.after && now[*at].as_deref() == cell.after)
+            (row.overwrites && (row.deleted || self.is_data(*at)))
+                || now.is_none_or(|now| cell.before != cell.after && now[*at].as_deref() == cell.after)
         };
         for (at, cell) in self.cells(row).filter(is_ours) {
             image[at] = self.recorded.value(cell.before);
@@ -297,10 +279,8 @@ impl<'a> TableUndo<'a> {
         };
         let key = self.owned(&self.key_after(row).or_else(|| self.key_vacated(row)).unwrap_or_default());
         Conflict {
-            table: self.table.name.to_string(),
-            key: lock_key(&key, &Vec::from_iter(0..key.len())),
-            problem,
             columns: self.cells(row).map(column).collect(),
+            ..Conflict::at(&self.table, &key, problem)
         }
     }
 }

@@ -233,9 +233,15 @@ where
         self.behind_its_back("UPDATE people SET pin = ? WHERE name = ?", &[Int(-PIN), changed]).await;
         self.roll_back(global, Progress::NeedsAttention).await;
 
-        let global = self.holding("UPDATE people SET email = NULL WHERE name = ?", &[vacated]).await;
-        self.behind_its_back("UPDATE people SET email = ? WHERE name = ?", &[Text("zq7markerc@"), taker])
-            .await;
+        // A value that the row had only between two statements is found to be taken by the database itself.
+        let (set_email, passing) = ("UPDATE people SET email = ? WHERE name = ?", Text("zq7markerc@@"));
+        let global = self.tc.client.begin("test").await.unwrap();
+        let mut local = global.scope(self.pool.begin()).await.unwrap();
+        for email in [passing, Text("zq7markerc@@@")] {
+            DB::query(set_email, &[email, vacated]).execute(&mut *local).await.unwrap();
+        }
+        local.commit().await.unwrap();
+        self.behind_its_back(set_email, &[passing, taker]).await;
         self.roll_back(global, Progress::NeedsAttention).await;
 
         // SQLite cannot add a constraint.

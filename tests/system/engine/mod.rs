@@ -11,6 +11,7 @@ mod orm;
 mod outages;
 mod phase_two;
 mod races;
+mod resolving;
 mod restarts;
 mod scopes;
 mod silence;
