@@ -94,8 +94,8 @@ fn command() -> Command {
         .subcommand_required(true)
         .arg_required_else_help(true)
         .subcommand(serve)
-        .subcommand(token::command())
         .subcommands(operator::commands())
+        .subcommand(token::command())
         .subcommand(Command::new("completions").about("Print a shell's completion script").arg(shell))
 }
 

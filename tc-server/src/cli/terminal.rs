@@ -11,13 +11,16 @@ use serde::Serialize;
 
 use super::failure::{Exit, Result};
 
-/// Controls, format characters such as the bidirectional ones, and every separator but the space.
+/// Controls, every blank but the space, and Unicode's default-ignorable characters, which include the
+/// bidirectional ones.
 fn is_unprintable(c: char) -> bool {
-    match c.is_ascii() {
-        true => c.is_ascii_control(),
-        // After a letter, so that a combining mark passes.
-        false => String::from_iter(['a', c]).escape_debug().nth(1) == Some('\\'),
-    }
+    let is_invisible = matches!(c,
+        '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}'..='\u{1160}' | '\u{17b4}'..='\u{17b5}'
+        | '\u{180b}'..='\u{180f}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}'
+        | '\u{2060}'..='\u{206f}' | '\u{3164}' | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}'
+        | '\u{fff0}'..='\u{fff8}' | '\u{1bca0}'..='\u{1bca3}' | '\u{1d173}'..='\u{1d17a}'
+        | '\u{e0000}'..='\u{e0fff}');
+    c.is_control() || (c.is_whitespace() && c != ' ') || is_invisible
 }
 
 pub(super) fn escape(text: &str) -> String {

@@ -73,6 +73,30 @@ async fn a_choice_applies_only_to_the_rows_and_the_difference_that_were_shown() 
 }
 
 #[tokio::test]
+async fn of_several_differences_one_is_named_and_a_whole_branch_can_only_be_kept() {
+    let (shell, mut service) = Shell::open().await;
+    let xid = service.write("pay", "db/1", "7").await.xid;
+    service.ask(offer("stock/1")).await.unwrap();
+    service.ask(Body::Register(branch(&xid, "stock/1"))).await.unwrap();
+    service.ask(doom(&xid)).await.unwrap();
+    for _ in 0..2 {
+        let order = service.order().await;
+        service.answer(&order, v1::OrderResult { fingerprint: vec![1], ..stuck(vec![]) });
+    }
+    let show = format!("show {xid}");
+    eventually(async || shell.json(&show).await["differences"][1].is_object()).await;
+    shell.run(&format!("retry {xid} --yes")).await.fails(2, "choose one of its differences");
+
+    let named = shell.json(&show).await["differences"][1].take();
+    let resolve = format!("resolve {xid} --yes --difference {}", named["id"].as_str().unwrap());
+    shell.run(&format!("{resolve} --restore")).await.fails(2, "--restore cannot be done");
+    shell.run(&format!("{resolve} --keep --rows 1")).await.fails(2, "takes no --rows");
+    let (ran, order) = shell.beside(&format!("{resolve} --keep"), service.obey()).await;
+    ran.fails(7, "leaves all of the branch's changes in place");
+    assert_eq!(named["resource"], order.resource);
+}
+
+#[tokio::test]
 async fn a_retry_tells_whether_it_helped() {
     let (shell, mut service) = Shell::open().await;
     let xid = service.get_stuck("pay", "db/1", vec![conflict("7", "55")]).await;
