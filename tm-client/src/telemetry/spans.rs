@@ -3,13 +3,20 @@
 use foldhash::HashMap;
 use http::HeaderMap;
 use parking_lot::Mutex;
-use tracing::{Span, field::Empty, info_span};
+use tracing::{Span, field::Empty, level_filters::LevelFilter};
 use tutti_proto::{
     Xid,
     v1::{Action, Mode, Order, OrderResult, Verdict},
 };
 
 use super::{meters::word, parentage};
+
+/// A span at `info`. With no subscriber, sqlx's features would have `tracing` make `log` lines of it instead.
+macro_rules! span {
+    ($($arguments:tt)*) => {
+        if LevelFilter::current() >= LevelFilter::INFO { tracing::info_span!($($arguments)*) } else { Span::none() }
+    };
+}
 
 /// The value of `otel.kind`, which would only clutter the logs of those who export nothing.
 fn kind(kind: &str) -> Option<&str> {
@@ -18,19 +25,19 @@ fn kind(kind: &str) -> Option<&str> {
 
 /// The XID is recorded once the coordinator has given it.
 pub fn transaction(name: &str) -> Span {
-    info_span!("transaction", name, xid = Empty, outcome = Empty)
+    span!("transaction", name, xid = Empty, outcome = Empty)
 }
 
 /// A call to another service, which `headers` are told of.
 pub fn call(xid: &Xid, callee: &str, headers: &mut HeaderMap) -> Span {
-    let span = info_span!("call", xid = xid.as_str(), callee, otel.kind = kind("client"));
+    let span = span!("call", xid = xid.as_str(), callee, otel.kind = kind("client"));
     parentage::write_headers(&span, headers);
     span
 }
 
 /// Work in another process's transaction, which may have come with a request's `headers`.
 pub fn join(xid: &Xid, headers: Option<&HeaderMap>) -> Span {
-    let span = info_span!("join", xid = xid.as_str(), otel.kind = headers.and(kind("server")));
+    let span = span!("join", xid = xid.as_str(), otel.kind = headers.and(kind("server")));
     if let Some(headers) = headers {
         parentage::follow_headers(&span, headers);
     }
@@ -38,22 +45,16 @@ pub fn join(xid: &Xid, headers: Option<&HeaderMap>) -> Span {
 }
 
 pub fn branch(xid: &Xid, resource: &str, mode: Mode) -> Span {
-    info_span!(
-        "branch",
-        xid = xid.as_str(),
-        resource,
-        mode = word(mode.as_str_name(), "MODE_"),
-        outcome = Empty
-    )
+    span!("branch", xid = xid.as_str(), resource, mode = word(mode.as_str_name(), "MODE_"), outcome = Empty)
 }
 
 /// A local write has no `xid`.
 pub fn lock_wait(xid: &str, resource: &str) -> Span {
-    info_span!("lock_wait", xid = Some(xid).filter(|xid| !xid.is_empty()), resource, outcome = Empty)
+    span!("lock_wait", xid = Some(xid).filter(|xid| !xid.is_empty()), resource, outcome = Empty)
 }
 
 fn phase_two(order: &Order) -> Span {
-    let span = info_span!(
+    let span = span!(
         parent: None,
         "phase_two",
         xid = order.xid,
@@ -66,6 +67,9 @@ fn phase_two(order: &Order) -> Span {
 }
 
 pub fn conclude(span: &Span, outcome: &str, failed: bool) {
+    if span.is_disabled() {
+        return;
+    }
     // An exported span ends when it was last left.
     let _entered = span.enter();
     span.record("outcome", outcome);
