@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    Change, ColumnConflict, Conflict, Fingerprint, Image, Obstacle, Restoration, Role, Ruling, Rulings,
+    Change, ColumnConflict, Conflict, Fingerprint, Image, Key, Obstacle, Restoration, Role, Ruling, Rulings,
     Table, TableName, TableUndo, Value,
     obstacle::{CHANGED, DELETED, INSERTED, fingerprint},
     pick,
@@ -48,6 +48,8 @@ struct Life {
     now: Option<Image>,
     /// Other people's rows that have one of its former identities.
     intruders: Vec<Image>,
+    /// The intruder may be this very row, with a change in a column that confirms its identity.
+    disguised: bool,
     ruling: Option<Ruling>,
     hindrance: Option<String>,
 }
@@ -127,9 +129,20 @@ impl Survey {
         for life in lives.iter_mut().filter(|life| !life.deleted) {
             life.now = life.identities.last().and_then(|identity| found.remove(identity));
         }
+        let Key { columns, parts, .. } = &table.identity;
+        let is_confirmed = parts.len() < columns.len() && columns.starts_with(parts);
+        let lookalikes: HashMap<_, _> = found
+            .iter()
+            .filter(|_| is_confirmed)
+            .map(|(identity, image)| (&identity[..parts.len()], image))
+            .collect();
         for life in lives {
             life.intruders =
                 life.identities.iter().filter_map(|identity| found.get(identity).cloned()).collect();
+            let last = life.identities.last().filter(|_| life.is_missing());
+            if let Some(&image) = last.and_then(|identity| lookalikes.get(identity.get(..parts.len())?)) {
+                (life.intruders, life.disguised) = (vec![image.clone()], true);
+            }
             life.ruling = rulings.get(&life.fingerprint()).copied();
         }
     }
@@ -192,7 +205,7 @@ impl Life {
                 .any(|(&at, (_, written))| self.table.columns[at].role == Role::Data && now[at] != *written)
         };
         if !self.intruders.is_empty() {
-            Some(INSERTED)
+            Some(if self.disguised { CHANGED } else { INSERTED })
         } else if self.is_missing() {
             Some(DELETED)
         } else {

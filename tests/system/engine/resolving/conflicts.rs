@@ -18,6 +18,7 @@ on_every_database!(
     a_kept_row_holds_its_parent,
     a_stamp_that_moves_on_spoils_no_ruling,
 );
+tutti_tests::on_databases!([sqlite], a_changed_row_without_a_key_can_only_be_kept);
 
 const CARDS: &str = "CREATE TABLE cards (id BIGINT NOT NULL PRIMARY KEY, account BIGINT, \
                      FOREIGN KEY (account) REFERENCES accounts (id) ON DELETE CASCADE ON UPDATE CASCADE)";
@@ -188,4 +189,15 @@ async fn a_stamp_that_moves_on_spoils_no_ruling<DB: Driver>(db: TestDb) {
     bank.db.execute("UPDATE accounts SET note = 'theirs' WHERE id = 1").await;
     assert_eq!(case.act(Restore).await, Resolved);
     assert_eq!(bank.accounts().await, "1|100|theirs 2|100 3|100");
+}
+
+async fn a_changed_row_without_a_key_can_only_be_kept<DB: Driver>(db: TestDb) {
+    let bank = Bank::<DB>::open(db).await;
+    bank.db.execute("CREATE TABLE log (line TEXT); INSERT INTO log VALUES ('old'), ('other')").await;
+    let ours = ["UPDATE log SET line = 'ours'", "INSERT INTO log VALUES ('new')"];
+    let mut case = bank.crossed(&ours, "UPDATE log SET line = 'theirs' WHERE rowid <> 2").await;
+    assert_eq!(case.problems(), [1, 3].map(|id| format!("log {id},theirs was changed by somebody else!")));
+    assert_eq!(case.values("line"), ["old", "ours", "theirs"].map(Some));
+    assert_eq!(case.act(Keep).await, Resolved);
+    assert_eq!(bank.db.rows("SELECT line FROM log ORDER BY rowid").await, ["theirs", "other", "theirs"]);
 }
