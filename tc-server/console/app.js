@@ -30,6 +30,8 @@ let timer = 0;
 let known;
 /** The hash whose page is on show. @type {string | undefined} */
 let shown;
+/** When that page was read. @type {number | undefined} */
+let shownMs;
 
 /** @param {string} hash */
 function routeOf(hash) {
@@ -48,7 +50,7 @@ function show(hash, content) {
   const placeOf = (/** @type {string} */ text) => text.split("?")[0];
   patch(main, h("div.page", { "data-key": placeOf(hash) }, content));
   document.title = spelled(`${main.querySelector("h1")?.textContent} · Tutti`);
-  shown = hash;
+  [shown, shownMs] = [hash, known?.now_ms];
   if (before === undefined) return;
   const hasMoved = placeOf(before) !== placeOf(hash);
   if (before !== hash) for (const form of main.querySelectorAll("form")) form.reset();
@@ -59,7 +61,7 @@ function show(hash, content) {
 /** @param {Failure} [outage] */
 function showOutage(outage) {
   document.body.classList.toggle("stale", Boolean(outage));
-  const age = known ? ` What you see is from ${clock(known.now_ms)}.` : "";
+  const age = shownMs ? ` What you see is from ${clock(shownMs)}.` : "";
   patch(byId("banner"), outage && [h("strong", {}, "The coordinator cannot be reached: "), `${outage.message}.${age} Trying again…`]);
 }
 

@@ -56,7 +56,7 @@ function side(current, overview) {
       h("button", { onclick: nextTheme }, `Theme: ${root.dataset.theme}`),
       h("button", { onclick: help }, "Shortcuts", h("kbd", {}, "?")),
       overview && token.get() && h("button", { onclick: signOut }, "Sign out"),
-      h("small", {}, who)),
+      who && h("small", {}, who)),
   ];
 }
 

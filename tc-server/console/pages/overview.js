@@ -14,7 +14,7 @@ const CHARTS = [
   },
   {
     title: "Time to a decision", unit: duration,
-    series: [{ field: "latency_p50_ms", name: "Median", tone: "active" }, { field: "latency_p99_ms", name: "p99", tone: "resolved" }],
+    series: [{ field: "latency_p50_ms", name: "Median", tone: "active" }, { field: "latency_p99_ms", name: "p99", tone: "waited" }],
   },
   { title: "Lock waits", unit: (value) => `${rough(value)}/s`, series: [{ field: "lock_waits", name: "Ended", tone: "waited" }] },
   { title: "Length of lock waits", unit: duration, series: [{ field: "lock_wait_p99_ms", name: "p99", tone: "waited" }] },

@@ -8,10 +8,12 @@ import { ago, databaseName } from "./widgets.js";
 
 /** @typedef {"before" | "written" | "now"} Side */
 
+/** The key is among the columns, so a row that exists has some value. @param {Row} row @param {Side} side */
+const isMissing = (row, side) => row.columns.length > 0 && row.columns.every((column) => column[side] == null);
+
 /** @param {Row} row @param {Column} column @param {Side} side */
 function value(row, column, side) {
-  // The key is among the columns, so a row that exists has some value.
-  if (row.columns.every((each) => each[side] == null)) return h("span.absent", {}, "no row");
+  if (isMissing(row, side)) return h("span.absent", {}, "no row");
   if (column[side] == null) return h("span.absent", {}, "NULL");
   return column[side] === "" ? h("span.absent", {}, "empty text") : h("code.value", {}, column[side]);
 }
@@ -59,8 +61,10 @@ function ask(overview, xid, difference, action, ticked) {
   const rows = isByRow ? wanted.filter((at) => action === "keep" || all[at].restorable) : undefined;
   if (rows?.length === 0) return toast("None of the ticked rows can be restored.");
   const left = rows ? all.length - rows.length + difference.more_rows : 0;
+  const doomed = action === "restore" ? (rows ?? []).filter((at) => isMissing(all[at], "before")).length : 0;
   const effect = [
     h("p", {}, effectOf(action, difference, rows?.length ?? 0)),
+    doomed > 0 && h("strong", {}, `This deletes ${counted(doomed, "row")} that did not exist before.`),
     !rows && h("p.muted", {}, `What stopped it: ${difference.cause}`),
     rows && h(`div.rows.${action}`, {}, rows.map((at) => rowView(all[at]))),
     left > 0 && h("p", {}, `That leaves ${counted(left, "row")} to decide. Nothing is written until every row has a choice.`),
