@@ -140,7 +140,7 @@ impl<DB: Driver<Connection: Link>> Trial<DB> {
                     expected = None;
                 }
                 Step::Commit(actor) if open.contains_key(actor) => {
-                    expected = Some(self.subject.rows(&self.scripts).await).filter(|_| !program.interleaved);
+                    expected = (!program.interleaved).then_some(self.subject.rows(&self.scripts).await);
                     let committed = open.remove(actor).unwrap().commit().await;
                     committed
                         .map_err(|error| Fault { claim: "a commit succeeds", detail: error.to_string() })?;
