@@ -90,6 +90,20 @@ async fn rows_are_decided_one_by_one() {
 
 #[tokio::test]
 #[ignore = "needs Chromium: use tests/run"]
+async fn an_obstacle_that_is_no_row_is_passed_whole() {
+    let scene = Scene::start().await;
+    let xid = scene.get_stuck("edit", "DROP TABLE notes").await;
+    let browser = scene.browse(&format!("transactions/{xid}")).await;
+    browser.click("main button", "Keep").await;
+    assert_eq!(browser.texts("main button").await, ["Retry the undo…", "Keep the current data…"]);
+    browser.sees("dialog", "All of this branch's changes").await;
+    confirm(&browser).await;
+    browser.sees("h1 .badge", "Resolved").await;
+    assert_eq!(scene.client.status(&xid).await.unwrap().state(), State::Resolved);
+}
+
+#[tokio::test]
+#[ignore = "needs Chromium: use tests/run"]
 async fn a_dialog_acts_only_on_the_difference_that_it_shows() {
     let scene = Scene::start().await;
     let xid = scene.get_stuck("edit", "UPDATE notes SET body = 'first' WHERE id = 'a'").await;
