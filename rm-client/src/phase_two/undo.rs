@@ -4,7 +4,7 @@ use std::{mem, sync::Arc};
 
 use tutti_proto::v1::{Action, Verdict};
 use tutti_sql::rows::{
-    Obstacle, Restoration, Ruling, Rulings, Survey, Table, TableName, TableUndo, UndoRecord,
+    Obstacle, Restoration, Ruling, Rulings, Survey, Table, TableName, TableUndo, UndoRecord, WHOLE_BRANCH,
 };
 use uuid::Uuid;
 
@@ -37,12 +37,11 @@ pub(super) async fn carry_out<DB: Dialect>(
     rulings: &Rulings,
 ) -> Fallible<Verdict> {
     let _turn = resource.write_turn().await;
-    let outcome = persist(resource, conn, Task { branches, action, rulings, thorough: false }).await;
-    let whole = outcome.as_ref().err().and_then(obstacle::<DB>).and_then(|obstacle| obstacle.fingerprint());
-    if whole.is_some_and(|fingerprint| rulings.get(&fingerprint) == Some(&Ruling::Keep)) {
+    // Even if the obstacle has gone since: the operator may have made up for the branch in another way.
+    if rulings.get(&WHOLE_BRANCH) == Some(&Ruling::Keep) {
         return leave_in_place(&mut resource.session(conn, &resource.schema()), branches).await;
     }
-    outcome
+    persist(resource, conn, Task { branches, action, rulings, thorough: false }).await
 }
 
 async fn persist<DB: Dialect>(

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use tutti_proto::v1::{self, Action, Verdict};
-use tutti_sql::rows::{Conflict, Obstacle, Ruling, Rulings, Value};
+use tutti_sql::rows::{Conflict, Obstacle, Ruling, Rulings, Value, WHOLE_BRANCH};
 
 use crate::{
     dialect::{Dialect, Failure, Fallible},
@@ -104,12 +104,15 @@ pub(super) fn obstacle<DB: Dialect>(failure: &Failure) -> Option<Cow<'_, Obstacl
     }
 }
 
-/// A later ruling replaces an earlier one. Those on the coordinator's own obstacles are left out.
+/// A later ruling replaces an earlier one. The coordinator's own obstacle, missing undo rows, concerns the whole branch.
 pub(super) fn rulings(order: &v1::Order) -> Rulings {
     let read = |v1::Ruling { fingerprint, restore }: &v1::Ruling| {
-        Some((fingerprint[..].try_into().ok()?, if *restore { Ruling::Restore } else { Ruling::Keep }))
+        (
+            fingerprint[..].try_into().unwrap_or(WHOLE_BRANCH),
+            if *restore { Ruling::Restore } else { Ruling::Keep },
+        )
     };
-    order.rulings.iter().filter_map(read).collect()
+    order.rulings.iter().map(read).collect()
 }
 
 fn conflict<DB: Dialect>(conflict: &Conflict) -> v1::RowConflict {

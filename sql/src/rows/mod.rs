@@ -13,7 +13,9 @@ mod untouched;
 
 pub use change::{Change, Changes, Image, Value, pick, show};
 pub use locks::{LockSpace, Locks};
-pub use obstacle::{ColumnConflict, Conflict, Fingerprint, MAX_CONFLICTS, Obstacle, Ruling, Rulings};
+pub use obstacle::{
+    ColumnConflict, Conflict, Fingerprint, MAX_CONFLICTS, Obstacle, Ruling, Rulings, WHOLE_BRANCH,
+};
 pub use record::{BadRecord, RecordedStep, RecordedTable, UNDO_FORMAT, UndoRecord};
 pub use survey::{Moves, Survey};
 pub use table::{Action, Column, Event, ForeignKey, Key, Referrer, Role, Table, TableName};

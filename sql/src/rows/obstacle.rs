@@ -15,6 +15,9 @@ pub(super) const INSERTED: &str = "was inserted by somebody else";
 /// Stands for exactly what an operator was shown.
 pub type Fingerprint = [u8; 32];
 
+/// What a ruling on the whole branch names, whatever is in its way.
+pub const WHOLE_BRANCH: Fingerprint = [0; 32];
+
 /// Different lists give different fingerprints.
 pub(super) fn fingerprint<'v>(parts: impl IntoIterator<Item = Option<&'v [u8]>>) -> Fingerprint {
     let mut hash = Sha256::new();
@@ -64,11 +67,10 @@ impl Obstacle {
         Err(Self { cause, conflicts, more_conflicts: rest.count() })
     }
 
-    /// What a ruling on the whole branch names, unless the obstacle can be passed row by row. It leaves out
-    /// the database's own words, which may differ each time.
+    /// What a ruling on it names, unless it can be passed row by row.
     pub fn fingerprint(&self) -> Option<Fingerprint> {
         let by_row = self.conflicts.iter().any(|conflict| conflict.fingerprint.is_some());
-        (!by_row).then(|| fingerprint([Some(self.cause.as_bytes())]))
+        (!by_row).then_some(WHOLE_BRANCH)
     }
 }
 

@@ -14,6 +14,10 @@ use super::{
 
 type Identity = Vec<Value>;
 
+/// How much of a fingerprint's start tells which row it is of, whatever the row holds.
+const NAMING_BYTES: usize = 8;
+const REVERTED: &str = "was to be kept, but is now as the transaction left it";
+
 /// Every row that a branch wrote, compared with what is there now.
 #[derive(Debug, Default)]
 pub struct Survey {
@@ -51,6 +55,8 @@ struct Life {
     /// The intruder may be this very row, with a change in a column that confirms its identity.
     disguised: bool,
     ruling: Option<Ruling>,
+    /// An operator chose to keep it, perhaps when it had other values.
+    was_kept: bool,
     hindrance: Option<String>,
 }
 
@@ -136,6 +142,8 @@ impl Survey {
             .filter(|_| is_confirmed)
             .map(|(identity, image)| (&identity[..parts.len()], image))
             .collect();
+        let kept = rulings.iter().filter(|(_, ruling)| **ruling == Ruling::Keep);
+        let kept: HashSet<_> = kept.map(|(fingerprint, _)| &fingerprint[..NAMING_BYTES]).collect();
         for life in lives {
             life.intruders =
                 life.identities.iter().filter_map(|identity| found.get(identity).cloned()).collect();
@@ -143,7 +151,9 @@ impl Survey {
             if let Some(&image) = last.and_then(|identity| lookalikes.get(identity.get(..parts.len())?)) {
                 (life.intruders, life.disguised) = (vec![image.clone()], true);
             }
-            life.ruling = rulings.get(&life.fingerprint()).copied();
+            let fingerprint = life.fingerprint();
+            life.ruling = rulings.get(&fingerprint).copied();
+            life.was_kept = kept.contains(&fingerprint[..NAMING_BYTES]);
         }
     }
 
@@ -231,6 +241,8 @@ impl Life {
         match (self.ruling, self.finding()) {
             (Some(Ruling::Keep), _) => Some(Treatment::Skip),
             _ if self.hindrance.is_some() || !self.can_go_back() => None,
+            // Undoing it would overwrite a row that the operator expects to stay.
+            (None, None) if self.was_kept => None,
             (_, None) => Some(Treatment::Undo),
             (None, Some(_)) => None,
             _ if !self.is_missing() => Some(Treatment::Overwrite),
@@ -263,7 +275,12 @@ impl Life {
                 self.now.iter().chain(&self.intruders).filter(|_| columns[at].role != Role::Stamped);
             parts.extend(present.map(|image| image[at].as_deref()));
         }
-        fingerprint(parts)
+        let names = [&name.schema, &name.name].map(|name| Some(name.as_bytes()));
+        let row =
+            fingerprint(names.into_iter().chain(self.identities.iter().flatten().map(Option::as_deref)));
+        let mut whole = fingerprint(parts);
+        whole[..NAMING_BYTES].copy_from_slice(&row[..NAMING_BYTES]);
+        whole
     }
 
     fn conflict(&self) -> Conflict {
@@ -274,8 +291,8 @@ impl Life {
             written: written.clone(),
             now: shown.and_then(|now| now[at].clone()),
         };
-        let problem =
-            Vec::from_iter(self.finding().into_iter().chain(self.hindrance.as_deref())).join(", and ");
+        let finding = self.finding().or(self.was_kept.then_some(REVERTED));
+        let problem = Vec::from_iter(finding.into_iter().chain(self.hindrance.as_deref())).join(", and ");
         let named = match shown {
             Some(image) => Conflict::over(table, image, &problem),
             None => Conflict::at(table, self.identities.last().map_or(&[], Vec::as_slice), &problem),

@@ -17,6 +17,8 @@ on_every_database!(
     keep_and_restore_end_as_resolved_and_free_the_locks,
     nothing_is_written_until_every_row_has_a_ruling,
     a_second_outside_change_is_not_overwritten,
+    a_kept_row_that_changed_back_is_not_undone_unseen,
+    a_branch_is_kept_though_its_obstacle_has_gone,
     a_retry_forgets_earlier_rulings,
     each_branch_on_a_kept_row_is_ruled_on_in_turn,
     an_obstacle_that_is_no_row_keeps_the_whole_branch,
@@ -95,6 +97,33 @@ async fn a_second_outside_change_is_not_overwritten<DB: Driver>(db: TestDb) {
     bank.db.execute(&ending_in('b')).await;
     assert_eq!(case.act(Restore).await, NeedsAttention, "a change beyond what is shown was overwritten");
     assert_eq!(case.rows(), shown);
+}
+
+async fn a_kept_row_that_changed_back_is_not_undone_unseen<DB: Driver>(db: TestDb) {
+    let bank = Bank::<DB>::open(db).await;
+    for (action, expected) in [(Restore, "1|100 2|100 3|100"), (Keep, "1|70 2|100 3|100")] {
+        let mut case = a_transfer_and_a_deposit(&bank).await;
+        bank.db.execute(&add(1, -5)).await;
+        assert_eq!(case.act(Keep).await, NeedsAttention);
+        assert_eq!(case.problems(), ["accounts 1 was to be kept, but is now as the transaction left it"]);
+        assert_eq!(case.act(action).await, Resolved);
+        assert_eq!(bank.accounts().await, expected);
+    }
+}
+
+async fn a_branch_is_kept_though_its_obstacle_has_gone<DB: Driver>(db: TestDb) {
+    let bank = Bank::<DB>::open(db).await;
+    let mut case = bank.crossed(&[add(1, 1)], "UPDATE tutti_undo SET format = format + 1000").await;
+    bank.db.execute("UPDATE tutti_undo SET format = format - 1000").await;
+    keep_whole(&mut case, "format").await;
+    assert_eq!(bank.accounts().await, "1|101 2|100 3|100");
+
+    bank.db.execute("CREATE TABLE aside AS SELECT * FROM tutti_undo").await;
+    let take = "INSERT INTO aside SELECT * FROM tutti_undo; DELETE FROM tutti_undo";
+    let mut case = bank.crossed(&[add(1, 1)], take).await;
+    bank.db.execute("INSERT INTO tutti_undo SELECT * FROM aside").await;
+    keep_whole(&mut case, "its undo rows are missing").await;
+    assert_eq!(bank.accounts().await, "1|102 2|100 3|100");
 }
 
 async fn a_retry_forgets_earlier_rulings<DB: Driver>(db: TestDb) {
