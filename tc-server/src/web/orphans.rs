@@ -79,10 +79,9 @@ impl Web {
     ) -> Result<Option<Uuid>, Refusal> {
         let mut page = self.question(resource, v1::Action::List, after).await?;
         let next = page.last().filter(|_| page.len() >= MAX_UNDO_ENTRIES).map(|(id, _)| *id);
+        // In whichever resource: a database that was renamed has another id, and its branches still need their rows.
         self.node.read(|core| {
-            page.retain(|(id, entry)| {
-                !Xid::id_of(&entry.xid).is_ok_and(|tx| core.has_branch(tx, *id, resource))
-            });
+            page.retain(|(_, entry)| !Xid::id_of(&entry.xid).is_ok_and(|tx| core.is_open(tx)));
         })?;
         if !page.is_empty() {
             // A transaction may have settled since its rows were listed. But then they were deleted first.

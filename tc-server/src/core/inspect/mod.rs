@@ -5,7 +5,7 @@ mod locks;
 mod search;
 
 pub use self::{locks::LockSearch, search::Search};
-use super::{Core, view};
+use super::{Core, TxId, view};
 use tutti_proto::v1::RowConflict;
 
 use super::history::clip;
@@ -28,6 +28,36 @@ fn has(text: &str, part: &Option<String>) -> bool {
     text.as_bytes().windows(part.len()).any(|window| window.eq_ignore_ascii_case(part.as_bytes()))
 }
 
+/// Whether `wanted` is `key` as it is shown, the value of one of its columns, or those of its first columns.
+/// It allocates nothing, since the core serves nobody meanwhile.
+fn is_key(key: &str, wanted: &str) -> bool {
+    let columns = || {
+        let mut escaped = false;
+        key.split(move |c| {
+            let ends = c == ',' && !escaped;
+            escaped = c == '\\' && !escaped;
+            ends
+        })
+    };
+    let mut first = columns();
+    key == wanted
+        || columns().any(|column| is_value(column, wanted))
+        || wanted.split(',').all(|typed| first.next().is_some_and(|column| is_value(column, typed)))
+}
+
+/// Compares without a key's escapes, and without the quote that SQLite's text may have.
+fn is_value(column: &str, typed: &str) -> bool {
+    let reads_as_typed = |spelled: &str| {
+        let mut bytes = spelled.bytes().peekable();
+        let plain = std::iter::from_fn(|| match bytes.next()? {
+            b'\\' => bytes.next_if(|next| matches!(next, b',' | b'\\')).or(Some(b'\\')),
+            byte => Some(byte.to_ascii_lowercase()),
+        });
+        plain.eq(typed.bytes().map(|byte| byte.to_ascii_lowercase()))
+    };
+    reads_as_typed(column) || column.strip_prefix('\'').is_some_and(reads_as_typed)
+}
+
 /// Which locks a query asks for.
 struct LockFilter<'a> {
     resource: &'a Option<String>,
@@ -39,7 +69,7 @@ struct LockFilter<'a> {
 impl LockFilter<'_> {
     /// A key that the caller may not see matches nothing, or searching would reveal it.
     fn matches(&self, [resource, table, _, key]: [&str; 4]) -> bool {
-        self.key.as_ref().is_none_or(|wanted| wanted == key && (self.sight)(resource))
+        self.key.as_ref().is_none_or(|wanted| is_key(key, wanted) && (self.sight)(resource))
             && has(table, self.table)
             && has(resource, self.resource)
     }
@@ -67,6 +97,11 @@ fn rows(conflicts: &[RowConflict]) -> Vec<view::Row> {
 }
 
 impl Core {
+    /// Whether a transaction has begun and not settled.
+    pub fn is_open(&self, id: TxId) -> bool {
+        self.transactions.contains_key(&id)
+    }
+
     /// What operators have done.
     pub fn audit_trail(&self, query: &view::AuditQuery, sight: Sight) -> view::AuditList {
         let (mut list, mut shown_rows) = (view::AuditList { entries: Vec::new(), next: None }, 0);

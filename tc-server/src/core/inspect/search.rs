@@ -13,6 +13,10 @@ use crate::core::{
 pub struct Search {
     query: TransactionQuery,
     pending: Vec<TxId>,
+    /// The branch and the lock to go on from, in the last of `pending`: one transaction may have millions.
+    resume: (usize, usize),
+    /// How much this step has looked at.
+    work: usize,
     /// The page, and one more, by their places in the order asked for.
     best: BTreeMap<u64, (u64, Summary)>,
     matched: usize,
@@ -27,24 +31,24 @@ impl Search {
             false => core.transactions.keys().copied().collect(),
         };
         let with_settled = !(is_stuck || query.open || query.problem);
-        let mut search = Self { query, pending, best: BTreeMap::new(), matched: 0 };
-        core.recent.iter().filter(|_| with_settled).for_each(|tx| search.consider(core, tx, sight));
+        let mut search = Self { query, pending, resume: (0, 0), work: 0, best: BTreeMap::new(), matched: 0 };
+        for tx in core.recent.iter().filter(|_| with_settled) {
+            while search.consider(core, tx, sight).is_none() {}
+            search.resume = (0, 0);
+        }
         search
     }
 
     /// Returns the result after the last step.
     pub fn step(&mut self, core: &Core, sight: Sight) -> Option<TransactionList> {
-        let mut work = 0;
-        while let Some(id) = self.pending.pop() {
-            if let Some(tx) = core.transactions.get(&id) {
-                self.consider(core, tx, sight);
-                work += 1 + if self.reads_locks() {
-                    tx.branches.iter().map(|it| it.locks.len()).sum()
-                } else {
-                    0
-                };
+        self.work = 0;
+        while let Some(id) = self.pending.last() {
+            if let Some(tx) = core.transactions.get(id) {
+                self.consider(core, tx, sight)?;
             }
-            if work >= STEP {
+            self.pending.pop();
+            self.resume = (0, 0);
+            if self.work >= STEP {
                 return None;
             }
         }
@@ -55,14 +59,21 @@ impl Search {
         Some(TransactionList { transactions, matched: self.matched, next })
     }
 
-    fn reads_locks(&self) -> bool {
-        self.query.table.is_some() || self.query.key.is_some()
+    /// `None` if it has to go on with `tx` in the next step.
+    fn consider(&mut self, core: &Core, tx: &Transaction, sight: Sight) -> Option<()> {
+        let TransactionQuery { xid, name, state, problem, .. } = &self.query;
+        self.work += 1 + if *problem { tx.branches.len() } else { 0 };
+        let fits = state.is_none_or(|state| state == tx.state())
+            && has(&tx.opened.xid, xid)
+            && has(&tx.opened.name, name)
+            && (!problem || core.problem(tx).is_some());
+        if fits && self.has_rows(core, tx, sight)? {
+            self.add(core, tx);
+        }
+        Some(())
     }
 
-    fn consider(&mut self, core: &Core, tx: &Transaction, sight: Sight) {
-        if !self.matches(core, tx, sight) {
-            return;
-        }
+    fn add(&mut self, core: &Core, tx: &Transaction) {
         self.matched += 1;
         let place_of = |born: u64| if self.query.oldest { born } else { !born };
         let (born, room) = (tx.owner.born, page_size(self.query.limit) + 1);
@@ -77,19 +88,34 @@ impl Search {
         }
     }
 
-    fn matches(&self, core: &Core, tx: &Transaction, sight: Sight) -> bool {
-        let TransactionQuery { xid, name, state, resource, table, key, problem, .. } = &self.query;
-        let filter = LockFilter { resource, table, key, sight };
-        let in_branches = || {
-            let mut branches = tx.branches.iter().filter(|branch| has(&branch.resource, resource));
-            branches.any(|branch| {
-                !self.reads_locks() || core.lock_names(branch).any(|names| filter.matches(names))
-            })
-        };
-        state.is_none_or(|state| state == tx.state())
-            && has(&tx.opened.xid, xid)
-            && has(&tx.opened.name, name)
-            && ((resource.is_none() && !self.reads_locks()) || in_branches())
-            && (!problem || core.problem(tx).is_some())
+    /// Whether a branch has the resource, table and key. `None` if this step ends before that is known.
+    fn has_rows(&mut self, core: &Core, tx: &Transaction, sight: Sight) -> Option<bool> {
+        let TransactionQuery { resource, table, key, .. } = &self.query;
+        if table.is_none() && key.is_none() {
+            self.work += resource.as_ref().map_or(0, |_| tx.branches.len());
+            return Some(resource.is_none() || tx.branches.iter().any(|it| has(&it.resource, resource)));
+        }
+        let (filter, (number, lock)) = (LockFilter { resource, table, key, sight }, &mut self.resume);
+        while let Some(branch) = tx.branches.get(*number) {
+            let unread = branch.locks.get(*lock..).unwrap_or_default();
+            let held = &unread[..unread.len().min(STEP)];
+            self.work += 1 + held.len() + branch.freed.len();
+            if held.iter().any(|&need| filter.matches(core.locks.describe(need).0))
+                || (branch.locks.is_empty() && core.lock_names(branch).any(|names| filter.matches(names)))
+            {
+                return Some(true);
+            }
+            (*number, *lock) =
+                if held.len() < unread.len() { (*number, *lock + STEP) } else { (*number + 1, 0) };
+            if self.work >= STEP {
+                return None;
+            }
+        }
+        // A lock may spell its key as a collation's weights, but a difference has it as it is stored.
+        Some(tx.stuck.iter().any(|stuck| {
+            let resource = &tx.branches[stuck.branch as usize].resource;
+            self.work += stuck.conflicts.len();
+            stuck.conflicts.iter().any(|row| filter.matches([resource, &row.table, "", &row.key]))
+        }))
     }
 }

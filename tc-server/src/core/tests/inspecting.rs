@@ -90,6 +90,53 @@ fn a_search_of_many_transactions_gives_way_to_requests() {
     assert_eq!((found, steps), (vec![wanted], 5));
 }
 
+fn by_key(key: &str) -> TransactionQuery {
+    TransactionQuery { key: Some(key.into()), ..Default::default() }
+}
+
+#[test]
+fn a_search_of_one_large_transaction_gives_way_too() {
+    let mut w = World::new();
+    let tx = w.begin();
+    w.branch(&tx, 1, "x", &Vec::from_iter((0..10_000).map(|n| n.to_string())).join(" "));
+    w.branch(&tx, 2, "x", "last");
+    for key in ["0", "4095", "4096", "8192", "9999", "last"] {
+        assert_eq!(w.find(by_key(key), &|_| true).0, [&*tx.xid], "{key}");
+    }
+    assert_eq!(w.find(by_key("none"), &|_| true), (vec![], 3));
+}
+
+#[test]
+fn a_row_is_found_by_what_a_person_would_type() {
+    let keys: [(&str, &[&str], &[&str]); 6] = [
+        (r"violin,\N", &["violin", "VIOLIN"], &["viol", "N", "violin,N", ""]),
+        ("'0042", &["0042"], &["42"]),
+        ("7,'9a,x", &["7", "9A", "x", "7,9a", "7,9a,x"], &["9a,7", "7,x", "7,9a,x,y"]),
+        (r"Doe\,Jo,3", &["doe,jo", "3"], &["Doe", "Jo"]),
+        (r"a\\,b", &[r"a\", "b", r"a\,b"], &["a", "a,b"]),
+        (r"\x00ff", &[r"\x00FF"], &["x00ff"]),
+    ];
+    for (key, finding, missing) in keys {
+        let mut w = World::new();
+        let tx = w.begin();
+        w.branch(&tx, 1, "x", key);
+        let found = |typed: &&&str| !w.find(by_key(typed), &|_| true).0.is_empty();
+        assert_eq!(finding.iter().chain([&key]).find(|typed| !found(typed)), None, "{key}");
+        assert_eq!(missing.iter().find(found), None, "{key}");
+    }
+}
+
+#[test]
+fn a_stuck_rollback_is_found_by_a_key_of_its_difference() {
+    let mut w = World::new();
+    let tx = w.begin();
+    w.branch(&tx, 1, "x", r"\x004c");
+    w.rollback(&tx);
+    w.flush();
+    w.answer(1, Verdict::Stuck);
+    assert_eq!([true, false].map(|sees| w.find(by_key("l"), &|_| sees).0.len()), [1, 0]);
+}
+
 #[test]
 fn a_lock_shows_its_holder_and_its_queue_and_a_key_only_to_those_who_may_see_it() {
     let mut w = World::new();
@@ -115,8 +162,7 @@ fn a_lock_shows_its_holder_and_its_queue_and_a_key_only_to_those_who_may_see_it(
         blind.locks.iter().map(|it| &it.name).chain([&blind.hottest[0].name]).all(|name| name.key.is_none())
     );
     assert_eq!([true, false].map(|sees| locks(&w, Some("hot"), sees).matched), [1, 0]);
-    let by_key = TransactionQuery { key: Some("hot".into()), ..Default::default() };
-    assert!(w.find(by_key, &|_| false).0.is_empty());
+    assert!(w.find(by_key("hot"), &|_| false).0.is_empty());
 
     w.pass(40);
     w.commit(&holder);

@@ -153,6 +153,17 @@ async fn orphans_are_listed_and_discarded_one_by_one() {
     assert_has(&ran.fails(3, r"no\u{1b}[2J table").out, &["broken/1: not known", "old:1:9"]);
 }
 
+#[tokio::test]
+async fn an_open_transaction_has_no_orphans_in_a_database_that_was_renamed() {
+    let (shell, mut service) = Shell::open().await;
+    let xid = service.write("pay", "former/1", "7").await.xid;
+    let shown = shell.json(&format!("show {xid}")).await;
+    let branch: Uuid = shown["branches"][0]["id"].as_str().unwrap().parse().unwrap();
+    service.ask(offer("db/1")).await.unwrap();
+    let rows = [v1::UndoEntry { branch_id: branch.into(), xid, ..Default::default() }];
+    with_undo_rows(&shell, &mut service, &rows, "orphans db").await.0.prints(&["db/1: no orphans"]);
+}
+
 /// A command on a terminal, which has asked its question.
 struct Prompt {
     script: Child,
