@@ -11,7 +11,7 @@ fn main() -> Result<(), Box<dyn Error>> {
     // `src/secret.rs` gives these a `Debug` that leaves out their secret.
     let secretive = [".tutti.v1.Begun", ".tutti.v1.CommitRequest", ".tutti.v1.RollbackRequest"];
     let mut messages = tonic_prost_build::Config::new();
-    messages.enable_type_names();
+    messages.enable_type_names().bytes(["payload"]);
     let services = tonic_prost_build::configure().build_transport(false).codec_path("crate::codec::Codec");
     services.skip_debug(secretive).compile_fds_with_config(descriptors, messages)?;
     Ok(())

@@ -30,6 +30,9 @@ pub const MAX_LOCK_KEYS: usize = 1_000_000;
 /// The most lock sets that one request may name.
 pub const MAX_LOCK_SETS: usize = 100_000;
 
+/// The largest payload of a branch.
+pub const MAX_PAYLOAD_BYTES: usize = 1 << 20;
+
 /// The most entries in the answer to an order to list an undo table. Fewer mean that the table has no more.
 pub const MAX_UNDO_ENTRIES: usize = 10_000;
 

@@ -80,6 +80,7 @@ impl<DB: Dialect> Branch<DB> {
             wait_ms: millis(turn.wait),
             reservation: Claim::hand_over(turn.reservation),
             trace: String::new(),
+            ..Default::default()
         });
         let result = match registration.await.inspect_err(|error| context.note_refusal(error)) {
             // A deferred constraint can make the commit wait for a row lock.
@@ -90,8 +91,12 @@ impl<DB: Dialect> Branch<DB> {
         if result.is_err() {
             context.doom_now("a branch may have been registered, and its local commit was not confirmed");
         }
-        let report =
-            v1::ReportRequest { xid: xid.to_owned(), branch_id: id.into(), committed: result.is_ok() };
+        let report = v1::ReportRequest {
+            xid: xid.to_owned(),
+            branch_id: id.into(),
+            committed: result.is_ok(),
+            ..Default::default()
+        };
         context.report(report);
         result
     }

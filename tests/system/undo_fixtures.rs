@@ -50,7 +50,12 @@ async fn roll_back<DB: Driver>(db: &TestDb, tc: &TestTc, pool: &AtPool<DB>) -> R
         hex::decode(db.rows(&format!("SELECT DISTINCT {branch} FROM tutti_undo")).await.concat()).unwrap();
     let global = tc.client.begin("fixture").await.unwrap();
     let (xid, resource) = (global.xid().to_string(), pool.resource_id().into());
-    let report = v1::ReportRequest { xid: xid.clone(), branch_id: branch_id.clone(), committed: true };
+    let report = v1::ReportRequest {
+        xid: xid.clone(),
+        branch_id: branch_id.clone(),
+        committed: true,
+        ..Default::default()
+    };
     global.context().note_branch();
     tc.client.register(v1::RegisterRequest { xid, branch_id, resource, ..Default::default() }).await.unwrap();
     tc.client.report(report);

@@ -96,7 +96,7 @@ impl Client {
         let mut pause = Duration::from_millis(1);
         loop {
             let outcome = self.status(xid).await?;
-            if outcome.settled || matches!(outcome.state(), v1::State::NeedsAttention | v1::State::Unknown) {
+            if outcome.settled || outcome.needs_attention || outcome.state() == v1::State::Unknown {
                 return Ok(outcome);
             }
             tokio::time::sleep(pause).await;

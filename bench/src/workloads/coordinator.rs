@@ -76,7 +76,12 @@ impl TwoBranches {
             };
             context.note_branch();
             context.client().register(request).await?;
-            context.client().report(v1::ReportRequest { xid, branch_id, committed: true });
+            context.client().report(v1::ReportRequest {
+                xid,
+                branch_id,
+                committed: true,
+                ..Default::default()
+            });
         }
         Ok(())
     }

@@ -80,6 +80,7 @@ impl Ending {
             more_conflicts,
             fingerprint,
             entries,
+            ..Default::default()
         }
     }
 }

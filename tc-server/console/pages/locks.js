@@ -29,7 +29,7 @@ export async function locks(visit) {
   const most = Math.max(...list.hottest.map((row) => row.waits));
   const extent = list.matched > list.locks.length ? `The ${PAGE_SIZE} most wanted of ${count(list.matched)}; search for others` : counted(list.matched, "lock");
   const none = Object.keys(query).length
-    ? empty("No lock matches", "A row key must match whole.")
+    ? empty("No lock matches", "A row is found by its key, or by one whole value of it.")
     : empty("No row is locked", "A transaction locks the rows that it writes, until it commits or is undone.");
   return [
     heading("Locks", "Who holds each row, and who waits for it."),

@@ -17,7 +17,7 @@ export async function transactions(visit) {
   const choices = [["", "Any"], ...Object.entries(FLAGS), ...STATES.map((word) => [word, label(word)])];
   const none = Object.keys(query).length
     ? empty("No transaction matches", [
-      "A row key must match whole. Of those that have settled, only the latest are listed. ",
+      "A row is found by its key, or by one whole value of it. Of those that have settled, only the latest are listed. ",
       xid && link(transactionPath(xid), {}, "Look up this XID's outcome"),
     ])
     : empty("No transactions yet", "They show here as soon as a service begins one.");

@@ -1,18 +1,19 @@
 //! From `Begin` to the decision.
 
 use rand::RngExt;
+use tutti_proto::MAX_PAYLOAD_BYTES;
 use tutti_proto::v1::{
     Action, BeginRequest, Begun, DoomRequest, Fault, FaultCode, ReportRequest, reply::Body,
 };
 
 use super::{
-    Caller, Core, Lookup, Output, Timer, TxId,
+    Caller, Core, Lookup, Output, Position, Timer, TxId,
     dispatch::Job,
     limits::{self, MAX_DECIDERS, MAX_NAME_BYTES, MAX_TIMEOUT_MS, at_most, invalid, shorten, tx_id},
     locks::Owner,
     open,
     outbox::ACK,
-    record::{Change, Decided, Opened},
+    record::{Change, Decided, Opened, Reported},
     transaction::{Phase, Transaction, not_active, unknown},
 };
 
@@ -54,15 +55,33 @@ impl Core {
 
     pub(super) fn report(&mut self, caller: Caller, report: ReportRequest) -> Result<(), Fault> {
         let (id, branch) = (tx_id(&report.xid)?, limits::uuid(&report.branch_id, "branch_id")?);
-        let tx = self.transactions.get(&id).ok_or_else(unknown)?;
+        at_most(report.payload.len(), MAX_PAYLOAD_BYTES, "bytes in a branch's payload")?;
+        let tx = self.transactions.get_mut(&id).ok_or_else(unknown)?;
+        let number = tx.number_of(branch);
+        let is_stored = !report.payload.is_empty();
+        let is_news = is_stored && !number.is_some_and(|number| tx.branches[number as usize].reported);
+        if is_news && tx.is_decided() {
+            self.outbox.reply(tx.position, caller, Body::Fault(not_active(&tx.outcome())));
+            return Ok(());
+        }
         if report.committed {
-            let number = tx.number_of(branch).ok_or_else(|| invalid("the transaction has no such branch"))?;
+            let number = number.ok_or_else(|| invalid("the transaction has no such branch"))?;
+            if is_news {
+                let reported = Reported { branch: number, payload: report.payload };
+                self.lock_bytes += tx.amend(reported.clone());
+                tx.position = self.outbox.append(id, Change::Reported(reported));
+            }
             self.committed_locally(id, number);
         } else {
-            self.roll_back(id, format!("the local commit of branch {branch} failed"));
+            self.roll_back(id, format!("phase one of branch {branch} failed"));
         }
-        self.ack(caller);
+        self.outbox.reply(if is_stored { self.position_of(id) } else { 0 }, caller, ACK);
         Ok(())
+    }
+
+    /// The latest record of a transaction that was open a moment ago.
+    fn position_of(&self, id: TxId) -> Position {
+        self.transactions.get(&id).map_or(self.last_settled, |tx| tx.position)
     }
 
     pub(super) fn committed_locally(&mut self, id: TxId, branch: u32) {
@@ -90,8 +109,7 @@ impl Core {
             return Ok(());
         }
         self.roll_back(id, doom.reason);
-        let position = self.transactions.get(&id).map_or(self.last_settled, |tx| tx.position);
-        self.outbox.reply(position, caller, ACK);
+        self.outbox.reply(self.position_of(id), caller, ACK);
         Ok(())
     }
 
@@ -120,7 +138,7 @@ impl Core {
             (Phase::Active, None) if tx.unreported == 0 => self.commit(id),
             (Phase::Active, None) => self.close(id),
             (Phase::Closing, None) => {}
-            (Phase::Committed | Phase::RollingBack, _) => self.answer_when_undone(id),
+            (Phase::Committed | Phase::RollingBack, _) => self.answer_when_done(id),
         }
         Ok(())
     }
@@ -198,12 +216,12 @@ impl Core {
         }
         self.refuse_waits_of(id);
         self.start_phase_two(id);
-        self.answer_when_undone(id);
+        self.answer_when_done(id);
     }
 
-    fn answer_when_undone(&mut self, id: TxId) {
-        let tx = &self.transactions[&id];
-        if tx.undoing == 0 {
+    fn answer_when_done(&mut self, id: TxId) {
+        let Some(tx) = self.transactions.get(&id) else { return };
+        if tx.awaited == 0 {
             self.answer_deciders(id);
         } else if !tx.deciders.is_empty() {
             self.start_timer(self.limits.rollback_patience_ms, Timer::Patience(id));
@@ -224,6 +242,7 @@ impl Core {
         self.last_settled = tx.position;
         self.locks.retire(tx.owner);
         self.lock_bytes -= tx.lock_bytes;
+        tx.branches.iter_mut().for_each(|branch| branch.payload = Default::default());
         self.refuse_waits_of(id);
         self.answer_deciders(id);
         self.recent.add(self.transactions.remove(&id).expect("the transaction is open"));

@@ -6,14 +6,14 @@ use std::{
 };
 
 use rand::RngExt;
-use tutti_proto::v1::{Action, Fault, ServeRequest};
+use tutti_proto::v1::{Action, Fault, OrderResult, ServeRequest};
 use uuid::Uuid;
 
 use super::{
     Core, Map, Output, SessionId, Timer, TxId,
-    history::{What, clip},
+    history::clip,
     limits::{MAX_SERVED_RESOURCES, at_most, check_resource, invalid},
-    open, view,
+    view,
 };
 
 /// One thing that one branch must do.
@@ -24,7 +24,7 @@ pub(super) struct Job {
     pub action: Action,
 }
 
-/// Undos and probes hold up locks and callers, so they go before cleaning up; then first come, first served.
+/// Cleaning up holds up no lock and no caller, so it goes last; then first come, first served.
 type Turn = (bool, u64);
 
 #[derive(Clone, Copy)]
@@ -182,16 +182,21 @@ impl Core {
     pub(super) fn send_again(&mut self, job: Job) {
         let Some(errand) = self.recall(job) else { return };
         let unanswered = matches!(errand.place, Place::Sent { .. });
+        let failures = errand.failures.saturating_add(unanswered.into());
         if unanswered {
-            self.note_failure(job, "its service went away, or did not answer in time");
+            self.failed(job, failures, because("its service went away, or did not answer in time".into()));
         }
-        self.send(job, errand.failures.saturating_add(unanswered.into()));
+        self.send(job, failures);
     }
 
-    fn note_failure(&mut self, Job { tx, branch, action }: Job, message: &str) {
-        self.tally.order_failures += 1;
-        let what = What::Failed { branch, action, message: clip(message).into(), times: 1 };
-        open(&mut self.transactions, tx).note(self.now.unix_ms, self.now.unix_ms, what);
+    /// A handler that no service has may be a misspelt name, and would keep its transaction open for ever.
+    pub(super) fn miss_handler(&mut self, job: Job) {
+        if self.dispatcher.errands.contains_key(&job) {
+            let resource = &self.transactions[&job.tx].branches[job.branch as usize].resource;
+            if !self.dispatcher.is_served(resource) {
+                self.failed(job, u32::MAX, because(format!("no connected service serves {resource}")));
+            }
+        }
     }
 
     /// Ends the rest of a transaction's failed orders, and tells whether it has any.
@@ -241,13 +246,12 @@ impl Core {
         estate
     }
 
-    pub(super) fn retry_later(&mut self, from: SessionId, job: Job, message: String) {
+    pub(super) fn retry_later(&mut self, from: SessionId, job: Job, result: OrderResult) {
         // A failure of an earlier attempt says nothing about the one under way.
         if !matches!(self.dispatcher.errands[&job].place, Place::Sent { session, .. } if session == from) {
             return;
         }
         let Some(errand) = self.recall(job) else { return };
-        self.note_failure(job, &message);
         let doubled = self.limits.first_retry_ms.saturating_mul(1 << errand.failures.min(32));
         let longest = doubled.min(self.limits.max_retry_ms).max(2);
         let delay_ms = self.rng.random_range(longest / 2..=longest);
@@ -255,17 +259,19 @@ impl Core {
         let failures = errand.failures.saturating_add(1);
         self.dispatcher.errands.insert(job, Errand { place, failures });
         if failures >= 4 && failures.is_power_of_two() {
-            let (order, _) = self.order_for(job);
+            let ((order, _), message) = (self.order_for(job, failures), clip(&result.message));
             let text =
                 format!("{:?} in {} has failed {failures} times: {message}", job.action, order.resource);
             self.outbox.send(0, Output::Warning { xid: order.xid, text });
         }
+        self.failed(job, failures, result);
         self.refill(job);
     }
 
     fn send(&mut self, job: Job, failures: u32) {
-        let (order, client) = self.order_for(job);
-        let arrival = self.next_arrival();
+        let (order, client) = self.order_for(job, failures);
+        let (arrival, branch) =
+            (self.next_arrival(), &self.transactions[&job.tx].branches[job.branch as usize]);
         let resource = match self.dispatcher.resources.get_mut(&order.resource) {
             Some(resource) => resource,
             None => self.dispatcher.resources.entry(order.resource.clone()).or_default(),
@@ -286,8 +292,11 @@ impl Core {
                 }
             }
             None => {
-                let turn = (matches!(job.action, Action::Commit | Action::Forget), arrival);
+                let turn = (job.action != Action::Probe && !branch.takes_effect_by(job.action), arrival);
                 resource.queue.insert(turn, job);
+                if resource.servers.is_empty() && branch.runs_handler_for(job.action) {
+                    self.start_timer(self.limits.order_patience_ms, Timer::Unserved(job));
+                }
                 Place::Queued(turn)
             }
         };
@@ -329,4 +338,8 @@ impl Core {
         let (_, &job) = resource.queue.first_key_value()?;
         resource.servers.iter().any(|s| s.in_flight.len() < self.limits.max_orders_in_flight).then_some(job)
     }
+}
+
+fn because(message: String) -> OrderResult {
+    OrderResult { message, ..OrderResult::default() }
 }

@@ -19,8 +19,8 @@ pub const MAX_TRACE_BYTES: usize = 128;
 pub const MAX_REASON_BYTES: usize = 4096;
 /// How much of a stuck branch's conflicts is stored. The first one always is.
 pub const MAX_CONFLICT_BYTES: usize = 1 << 20;
-/// The longest time-out of a transaction or of a wait for locks: a week.
-pub const MAX_TIMEOUT_MS: u64 = 7 * 24 * 3600 * 1000;
+/// The longest time-out of a transaction or of a wait for locks: 30 days.
+pub const MAX_TIMEOUT_MS: u64 = 30 * 24 * 3600 * 1000;
 /// The most resources that one session may serve.
 pub const MAX_SERVED_RESOURCES: usize = 10_000;
 /// The most `Commit` and `Rollback` requests that may wait on one transaction.
@@ -39,7 +39,7 @@ pub struct Limits {
     pub max_branches: usize,
     /// Locks held, reserved or waited for.
     pub max_locks: usize,
-    /// The memory of open transactions' branches and of waiters. A lock counts each time that it is named.
+    /// The memory of open transactions' branches, with their payloads, and of waiters. A lock counts each time that it is named.
     pub max_lock_bytes: usize,
     /// Records and answers that wait for the store. Past this, only decisions are taken; past twice this, nothing.
     pub max_backlog: usize,
@@ -49,7 +49,7 @@ pub struct Limits {
     pub max_orders_in_flight: usize,
     /// How long a commit waits for a branch's report before probing.
     pub probe_grace_ms: u64,
-    /// How long a rollback's caller waits before hearing `ROLLING_BACK`.
+    /// How long a caller waits for undos, or for TCC and XA commits, before hearing the decision alone.
     pub rollback_patience_ms: u64,
     /// How long an unused reservation lasts.
     pub reservation_ms: u64,
@@ -59,8 +59,10 @@ pub struct Limits {
     pub first_retry_ms: u64,
     /// The longest such delay.
     pub max_retry_ms: u64,
-    /// How long an order may go unanswered before it is sent again.
+    /// How long an order may go unanswered before it is sent again, or have no handler before it needs attention.
     pub order_patience_ms: u64,
+    /// How often a handler fails before its transaction needs attention.
+    pub failures_for_attention: u32,
 }
 
 impl Default for Limits {
@@ -81,6 +83,7 @@ impl Default for Limits {
             first_retry_ms: 50,
             max_retry_ms: 5000,
             order_patience_ms: 60_000,
+            failures_for_attention: 8,
         }
     }
 }

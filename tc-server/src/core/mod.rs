@@ -9,6 +9,8 @@
 //! 4. Store each [`Core::take_batch`] atomically and in order, then send [`Event::Flushed`].
 //!    If that fails, drop the core.
 
+mod abandon;
+mod attention;
 mod audit;
 mod decide;
 mod dispatch;
@@ -16,11 +18,13 @@ mod history;
 mod inspect;
 pub mod limits;
 mod locks;
+mod modes;
 mod operate;
 mod outbox;
 mod phase_two;
 pub mod record;
 mod recover;
+mod sequence;
 pub mod tally;
 #[cfg(test)]
 mod tests;
@@ -126,7 +130,7 @@ pub struct Setup {
 pub struct Stats {
     /// Transactions that are not settled yet.
     pub open_transactions: usize,
-    /// Those of them whose rollback is stuck.
+    /// Those of them with a branch that is stuck, or whose handler keeps failing.
     pub needs_attention: usize,
     /// Locks that are held, reserved or waited for.
     pub locks: usize,
@@ -168,6 +172,7 @@ enum Timer {
     Patience(TxId),
     Wait(Ticket),
     Order(Job),
+    Unserved(Job),
 }
 
 type Timers = BTreeSet<(u64, Timer)>;
@@ -412,6 +417,7 @@ impl Core {
                 Timer::Patience(id) => self.answer_deciders(id),
                 Timer::Wait(ticket) => self.give_up(ticket, "ran out"),
                 Timer::Order(job) => self.send_again(job),
+                Timer::Unserved(job) => self.miss_handler(job),
             }
             self.follow_up();
         }
@@ -419,10 +425,11 @@ impl Core {
 
     /// Carries out what the last step made possible.
     fn follow_up(&mut self) {
-        while let Some((ticket, answer)) = self.locks.poll(self.now.monotonic_ms) {
-            self.end_wait(ticket, answer);
-        }
-        while let Some(job) = self.outbox.jobs.pop_front() {
+        loop {
+            while let Some((ticket, answer)) = self.locks.poll(self.now.monotonic_ms) {
+                self.end_wait(ticket, answer);
+            }
+            let Some(job) = self.outbox.jobs.pop_front() else { return };
             self.start_job(job);
         }
     }

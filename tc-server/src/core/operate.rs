@@ -1,16 +1,15 @@
 //! What an operator can do to a transaction.
 
-use tutti_proto::v1::{self, Fault, FaultCode, RowConflict, Ruling};
+use tutti_proto::v1::{Fault, FaultCode, Mode, RowConflict, Ruling};
 
 use super::{
     Caller, Core, TxId,
-    dispatch::Job,
     history::What,
     limits::{MAX_NAME_BYTES, at_most, invalid, shorten, tx_id},
     open,
     outbox::ACK,
     record::{Audited, Change, Ruled, Stuck},
-    transaction::{Stage, not_active, unknown},
+    transaction::{not_active, unknown},
     view::{Action, ActionKind},
 };
 
@@ -97,7 +96,11 @@ impl Core {
                 let named = tx.stuck.iter().filter(|stuck| stuck.name() == *name);
                 named.map(|stuck| &*tx.branches[stuck.branch as usize].resource).collect()
             }
-            None => tx.branches.iter().map(|branch| &*branch.resource).collect(),
+            None => {
+                let all = tx.branches.iter().map(|branch| &*branch.resource);
+                all.filter(|resource| action.resource.as_deref().is_none_or(|named| named == *resource))
+                    .collect()
+            }
         }
     }
 
@@ -124,14 +127,28 @@ impl Core {
         (entry.xid, entry.name) = (tx.opened.xid.clone(), tx.opened.name.clone());
         let (now, operator) = (self.now.unix_ms, entry.operator.clone());
         let acted = |branch, verb: &str| What::Acted { branch, text: format!("{operator} {verb}") };
+        if action.resource.is_some() != (action.action == ActionKind::Abandon) {
+            return Err(invalid("abandon must name a resource, and no other action takes one"));
+        }
         match (action.action, &action.difference, &action.rows) {
+            (ActionKind::Abandon, None, None) => {
+                entry.resource = action.resource.clone().unwrap_or_default();
+                self.abandon(id, &entry.resource)?;
+                open(&mut self.transactions, id).note(
+                    now,
+                    now,
+                    acted(None, &format!("gave up {}", entry.resource)),
+                );
+            }
             (ActionKind::RollBack, None, None) if tx.is_decided() => return Err(not_active(&tx.outcome())),
             (ActionKind::RollBack, None, None) => {
                 tx.note(now, now, acted(None, "asked for a rollback"));
                 let why = if entry.note.is_empty() { String::new() } else { format!(": {}", entry.note) };
                 self.roll_back(id, shorten(format!("stopped by the operator {operator}{why}")));
             }
-            (ActionKind::RollBack, ..) => return Err(invalid("a rollback takes no difference and no rows")),
+            (ActionKind::RollBack | ActionKind::Abandon, ..) => {
+                return Err(invalid("this action takes no difference and no rows"));
+            }
             (ActionKind::Retry, None, None) => {
                 if !self.hurry_failed_orders(id) {
                     let cause =
@@ -152,35 +169,39 @@ impl Core {
                         "that is not the transaction's difference now: look at it again",
                     )
                 })?;
-                let (branch, (rows, rulings)) = (stuck.branch, stuck.judge(action)?);
-                (entry.cause, entry.rows) = (stuck.message.clone(), rows);
-                entry.resource = tx.branches[branch as usize].resource.to_string();
+                let (job, (rows, rulings)) = (tx.job(stuck.branch as usize), stuck.judge(action)?);
+                let branch = &tx.branches[job.branch as usize];
+                (entry.cause, entry.rows, entry.resource) =
+                    (stuck.message.clone(), rows, branch.resource.to_string());
+                // Only an AT branch has rows to rule on. Any other is passed over without being asked.
+                let skips = kind == ActionKind::Keep && branch.mode != Mode::At;
+                if skips {
+                    entry.payload = branch.payload.clone();
+                }
+                tx.awaited += usize::from(!stuck.failing && tx.awaits(branch));
                 let verb = match kind {
+                    _ if skips => "chose to skip it",
                     ActionKind::Keep => "chose to keep the current data",
                     ActionKind::Restore => "chose to restore the old data",
-                    _ => "had the undo tried again",
+                    _ => "had it tried again",
                 };
-                tx.note(now, now, acted(Some(branch), verb));
-                let ruled = Ruled { branch, rulings };
-                tx.position = self.outbox.append(id, Change::Ruled(ruled.clone()));
-                tx.undoing += 1;
-                self.outbox.start_job(tx.position, Job { tx: id, branch, action: v1::Action::Rollback });
+                tx.note(now, now, acted(Some(job.branch), verb));
+                let ruled = Ruled { branch: job.branch, rulings };
+                let position = self.outbox.append(id, Change::Ruled(ruled.clone()));
+                tx.position = position;
+                self.finish_job(job);
                 self.apply_ruling(id, ruled);
+                if skips { self.done(job, position) } else { self.outbox.start_job(position, job) }
             }
         }
         Ok(())
     }
 
-    /// Makes a stuck branch one that is to be undone.
+    /// Makes a stuck branch one that is to carry out the decision.
     pub(super) fn apply_ruling(&mut self, id: TxId, Ruled { branch: number, rulings }: Ruled) {
+        self.clear_stuck(id, number);
         let tx = open(&mut self.transactions, id);
-        tx.stuck.retain(|stuck| stuck.branch != number);
-        if tx.stuck.is_empty() {
-            self.needs_attention.remove(&id);
-        }
-        let branch = &mut tx.branches[number as usize];
-        branch.stage = Stage::Registered;
-        let review = branch.review.get_or_insert_default();
+        let review = tx.branches[number as usize].review.get_or_insert_default();
         review.round += 1;
         if rulings.is_empty() {
             review.rulings.clear();

@@ -1,6 +1,6 @@
 //! What the coordinator stores. Tags are part of the stored format: add to them, never reuse one.
 
-use prost::{Message, Oneof};
+use prost::{Message, Oneof, bytes::Bytes};
 use tutti_proto::v1::{LockSet, Outcome, RowConflict, Ruling};
 
 use super::{TxId, view::ActionKind};
@@ -12,7 +12,7 @@ pub struct Record {
     #[prost(sfixed64, tag = "1")]
     pub tx: TxId,
     /// Absent only in a damaged record, or one from a newer release.
-    #[prost(oneof = "Change", tags = "2, 3, 4, 5, 6, 7, 8, 9")]
+    #[prost(oneof = "Change", tags = "2, 3, 4, 5, 6, 7, 8, 9, 10, 11")]
     pub change: Option<Change>,
 }
 
@@ -28,21 +28,27 @@ pub enum Change {
     /// Comes at most once, after the last branch.
     #[prost(message, tag = "4")]
     Decided(Decided),
-    /// The branch with this number is undone, and its locks are free.
+    /// The branch with this number is undone, and its locks are free; or it is confirmed, committed or delivered.
     #[prost(uint32, tag = "5")]
-    Undone(u32),
-    /// A branch's undo needs a person.
+    Done(u32),
+    /// A branch needs a person.
     #[prost(message, tag = "6")]
     Stuck(Stuck),
     /// Comes last: the outcome replaces all else. A transaction with no branch has no other record.
     #[prost(message, tag = "7")]
     Settled(Outcome),
-    /// An operator has had a stuck undo run again.
+    /// An operator has had such a branch tried again, or passed over.
     #[prost(message, tag = "8")]
     Ruled(Ruled),
     /// An entry of the audit trail. Its id is negative, and has no other record until it is deleted by `Settled`.
     #[prost(message, tag = "9")]
     Audited(Audited),
+    /// A branch that cannot be probed has ended its phase one well.
+    #[prost(message, tag = "10")]
+    Reported(Reported),
+    /// An operator has given up this resource: its branches get no more orders.
+    #[prost(string, tag = "11")]
+    Abandoned(String),
 }
 
 /// What `Begin` fixed.
@@ -97,6 +103,20 @@ pub struct Registered {
     /// How long after the transaction began.
     #[prost(uint32, tag = "7")]
     pub after_ms: u32,
+    /// For its handler. Never log it.
+    #[prost(bytes = "bytes", tag = "8")]
+    pub payload: Bytes,
+}
+
+/// A report that is stored.
+#[derive(Clone, PartialEq, Message)]
+pub struct Reported {
+    /// The branch's number.
+    #[prost(uint32, tag = "1")]
+    pub branch: u32,
+    /// Replaces that of [`Registered`].
+    #[prost(bytes = "bytes", tag = "2")]
+    pub payload: Bytes,
 }
 
 /// Commit or rollback.
@@ -119,7 +139,7 @@ pub struct Decided {
     pub after_ms: u32,
 }
 
-/// An undo that stopped.
+/// An order that stopped, or keeps failing.
 #[derive(Clone, PartialEq, Message)]
 pub struct Stuck {
     /// The branch's number.
@@ -143,6 +163,12 @@ pub struct Stuck {
     /// Set if the branch can only be kept whole.
     #[prost(bytes = "vec", tag = "7")]
     pub fingerprint: Vec<u8>,
+    /// A handler's own words. Never log them.
+    #[prost(string, tag = "8")]
+    pub detail: String,
+    /// The order goes on being retried.
+    #[prost(bool, tag = "9")]
+    pub failing: bool,
 }
 
 /// An operator's answer to a [`Stuck`].
@@ -186,6 +212,9 @@ pub struct Audited {
     /// The rows that it applied to. Never log them.
     #[prost(message, repeated, tag = "9")]
     pub rows: Vec<RowConflict>,
+    /// That of a branch that was skipped. Never log it.
+    #[prost(bytes = "bytes", tag = "10")]
+    pub payload: Bytes,
 }
 
 impl Audited {

@@ -64,10 +64,12 @@ impl Core {
         let mut lock_sets = Vec::new();
         for change in changes {
             let tx = open(&mut self.transactions, id);
-            let undoable = |number: u32| {
-                let branch = tx.branches.get(number as usize);
-                tx.phase == Phase::RollingBack
-                    && branch.is_some_and(|branch| branch.stage == Stage::Registered)
+            let is_due = |number: u32| {
+                let branch = tx.branches.get(number as usize).filter(|branch| branch.stage.is_due());
+                let action = tx.job(number as usize).action;
+                let is_dropped = |branch: &Branch| branch.is_message() && tx.phase == Phase::RollingBack;
+                tx.is_decided()
+                    && branch.is_some_and(|branch| branch.takes_effect_by(action) && !is_dropped(branch))
             };
             match change {
                 Change::Registered(registered) if !tx.is_decided() => {
@@ -76,7 +78,7 @@ impl Core {
                         return Err("two branches have one id");
                     }
                     tx.add(branch);
-                    self.lock_bytes += tx.weigh(&registered.resource, &registered.locks);
+                    self.lock_bytes += tx.weigh(&registered);
                     lock_sets.push(registered.locks);
                 }
                 Change::Decided(decided) if !tx.is_decided() => {
@@ -93,13 +95,21 @@ impl Core {
                         }
                     }
                 }
-                Change::Undone(number) if undoable(number) => {
-                    tx.branches[number as usize].stage = Stage::Undone
+                Change::Reported(reported)
+                    if !tx.is_decided() && (reported.branch as usize) < tx.branches.len() =>
+                {
+                    tx.mark_reported(reported.branch);
+                    self.lock_bytes += tx.amend(reported);
                 }
-                Change::Stuck(stuck) if undoable(stuck.branch) => self.mark_stuck(id, stuck),
+                Change::Done(number) if is_due(number) => {
+                    self.clear_stuck(id, number);
+                    open(&mut self.transactions, id).branches[number as usize].stage = Stage::Done;
+                }
+                Change::Stuck(stuck) if is_due(stuck.branch) => self.mark_stuck(id, stuck),
                 Change::Ruled(ruled) if tx.stuck.iter().any(|stuck| stuck.branch == ruled.branch) => {
                     self.apply_ruling(id, ruled)
                 }
+                Change::Abandoned(resource) if tx.is_decided() => drop(self.mark_abandoned(id, &resource)),
                 _ => return Err("they are out of order"),
             }
         }
@@ -110,7 +120,7 @@ impl Core {
             return Err("its first branch is missing");
         }
         for (branch, sets) in tx.branches.iter_mut().zip(lock_sets) {
-            if tx.phase != Phase::Committed && branch.stage != Stage::Undone {
+            if tx.phase != Phase::Committed && branch.stage != Stage::Done {
                 branch.locks = self.locks.restore(tx.owner, &branch.resource, &sets);
             }
         }
@@ -122,8 +132,9 @@ impl Core {
 }
 
 fn branch_of(registered: &Registered) -> Result<Branch, &'static str> {
-    tutti_proto::v1::Mode::try_from(registered.mode).map_err(|_| "a branch has an unknown mode")?;
+    let mode =
+        tutti_proto::v1::Mode::try_from(registered.mode).map_err(|_| "a branch has an unknown mode")?;
     check_resource(&registered.resource).map_err(|_| "a branch has a resource that nobody can serve")?;
     let id = Uuid::from_slice(&registered.branch_id).map_err(|_| "a branch's id is not a UUID")?;
-    Ok(Branch::new(id, registered))
+    Ok(Branch::new(id, mode, registered))
 }

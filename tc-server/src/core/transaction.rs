@@ -1,9 +1,10 @@
 //! An open transaction, and what it looks like from outside.
 
-use std::sync::Arc;
+use std::{ops::Range, sync::Arc};
 
+use prost::bytes::Bytes;
 use smallvec::SmallVec;
-use tutti_proto::v1::{Fault, FaultCode, LockSet, Outcome, Ruling, State};
+use tutti_proto::v1::{Fault, FaultCode, Mode, Outcome, Ruling, State};
 use uuid::Uuid;
 
 use super::{
@@ -11,7 +12,7 @@ use super::{
     history::{Incident, LockLabel, REMEMBERED_LOCKS},
     limits::Weight,
     locks::{LockTable, Need, Owner},
-    record::{Decided, Opened, Registered, Stuck},
+    record::{Decided, Opened, Registered, Reported, Stuck},
     view,
 };
 
@@ -27,14 +28,31 @@ pub(super) enum Phase {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Stage {
     Registered,
-    Undone,
+    /// Its handler keeps failing, and is still retried.
+    Failing,
     Stuck,
+    /// It has carried out the decision, and is to be forgotten.
+    Done,
     /// Nothing is left of it in its database. Never stored: after a restart the last order is repeated.
     Finished,
 }
 
+impl Stage {
+    /// It has yet to carry out the decision.
+    pub fn is_pending(self) -> bool {
+        self.is_due() || self == Self::Stuck
+    }
+
+    /// The same, and it waits for no operator.
+    pub fn is_due(self) -> bool {
+        matches!(self, Self::Registered | Self::Failing)
+    }
+}
+
 pub(super) struct Branch {
     pub id: Uuid,
+    pub mode: Mode,
+    pub payload: Bytes,
     pub resource: Box<str>,
     pub client: Option<Uuid>,
     /// Where its report would come from; none after a restart.
@@ -53,24 +71,28 @@ pub(super) struct Branch {
     pub finished_after_ms: Option<u32>,
 }
 
-/// What operators have decided about a branch that was stuck.
+/// What operators have decided about a branch.
 #[derive(Default)]
 pub(super) struct Review {
     pub round: u32,
     pub rulings: Vec<Ruling>,
     /// It has had rulings, if not now, so it cannot be called exactly undone.
     pub overruled: bool,
+    /// Its resource is given up, so its orders count as carried out.
+    pub abandoned: bool,
 }
 
 impl Branch {
     /// As its record tells, without its locks.
-    pub fn new(id: Uuid, registered: &Registered) -> Self {
+    pub fn new(id: Uuid, mode: Mode, registered: &Registered) -> Self {
         Self {
             id,
+            mode,
+            payload: registered.payload.clone(),
             resource: registered.resource.as_str().into(),
             client: Uuid::from_slice(&registered.client_id).ok(),
             session: None,
-            reported: false,
+            reported: mode == Mode::Message,
             stage: Stage::Registered,
             locks: Box::default(),
             trace: registered.trace.as_str().into(),
@@ -119,8 +141,11 @@ pub(super) struct Transaction {
     pub lock_bytes: usize,
     pub unreported: usize,
     pub unfinished: usize,
-    /// Resources with an undo under way.
-    pub undoing: usize,
+    /// The orders under way that its caller waits for.
+    pub awaited: usize,
+    /// The branches whose turn it is, and how many of them hold up the next.
+    pub wave: Range<usize>,
+    pub wave_left: usize,
     pub stuck: Vec<Stuck>,
     /// `Commit` and `Rollback` requests that are not answered yet.
     pub deciders: Vec<Caller>,
@@ -147,7 +172,9 @@ impl Transaction {
             lock_bytes: 0,
             unreported: 0,
             unfinished: 0,
-            undoing: 0,
+            awaited: 0,
+            wave: 0..0,
+            wave_left: 0,
             stuck: Vec::new(),
             deciders: Vec::new(),
             position: 0,
@@ -182,15 +209,23 @@ impl Transaction {
             // Most have one or two, and the first push would make room for four.
             self.branches.reserve_exact(2);
         }
+        self.unreported += usize::from(!branch.reported);
         self.branches.push(branch);
-        self.unreported += 1;
         self.unfinished += 1;
     }
 
     /// Counts a new branch, and returns how much that added.
-    pub fn weigh(&mut self, resource: &str, sets: &[LockSet]) -> usize {
-        let bytes = Weight::of(resource, sets).bytes;
+    pub fn weigh(&mut self, registered: &Registered) -> usize {
+        let bytes = Weight::of(&registered.resource, &registered.locks).bytes + registered.payload.len();
         self.lock_bytes += bytes;
+        bytes
+    }
+
+    /// Takes a stored report, and returns how much that added.
+    pub fn amend(&mut self, Reported { branch, payload }: Reported) -> usize {
+        let bytes = payload.len();
+        self.lock_bytes += bytes;
+        self.branches[branch as usize].payload = payload;
         bytes
     }
 
@@ -227,21 +262,26 @@ impl Transaction {
     pub fn state(&self) -> view::State {
         match self.phase {
             Phase::Active | Phase::Closing => view::State::Active,
+            _ if !self.stuck.is_empty() => view::State::NeedsAttention,
             Phase::Committed => view::State::Committed,
-            Phase::RollingBack if !self.stuck.is_empty() => view::State::NeedsAttention,
-            Phase::RollingBack if self.undoing > 0 => view::State::RollingBack,
+            Phase::RollingBack if self.awaited > 0 => view::State::RollingBack,
             Phase::RollingBack if self.overruled => view::State::Resolved,
             Phase::RollingBack => view::State::RolledBack,
         }
     }
 
+    /// A commit stands, whatever holds up its branches.
     pub fn outcome(&self) -> Outcome {
+        let has_committed = self.phase == Phase::Committed;
         let reason = match self.stuck.first() {
+            Some(stuck) if has_committed => stuck.message.clone(),
             Some(stuck) => format!("{} (while rolling back: {})", stuck.message, self.reason),
+            None if has_committed && self.overruled => "an operator skipped a branch".into(),
             None => self.reason.clone(),
         };
-        let state = State::from(self.state()).into();
-        Outcome { state, reason, settled: self.is_settled(), timed_out: self.timed_out }
+        let state = if has_committed { State::Committed } else { self.state().into() }.into();
+        let needs_attention = !self.stuck.is_empty();
+        Outcome { state, reason, settled: self.is_settled(), timed_out: self.timed_out, needs_attention }
     }
 }
 

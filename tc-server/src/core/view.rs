@@ -35,10 +35,23 @@ words! {
         RollingBack = "rolling_back",
         /// Every branch is undone.
         RolledBack = "rolled_back",
-        /// Its rollback waits for an operator.
+        /// A branch waits for an operator, or its handler keeps failing. See [`Summary::committed`].
         NeedsAttention = "needs_attention",
         /// An operator chose what to keep, and the rest is undone.
         Resolved = "resolved",
+    }
+    /// How a branch is finished.
+    Mode {
+        /// SQL that is undone from images.
+        At = "at",
+        /// A try that is confirmed or cancelled.
+        Tcc = "tcc",
+        /// A step that is compensated.
+        Saga = "saga",
+        /// A prepared transaction.
+        Xa = "xa",
+        /// A message that is delivered after the commit.
+        Message = "message",
     }
     /// Where a branch stands.
     BranchState {
@@ -46,15 +59,19 @@ words! {
         Registered = "registered",
         /// It has committed locally, and waits for the decision.
         Ready = "ready",
-        /// Its transaction has committed.
+        /// Its transaction has committed, and its confirm, XA commit or delivery is to come.
+        Committing = "committing",
+        /// It has committed, or is delivered.
         Committed = "committed",
         /// Its undo is under way, or waits for that of a newer branch.
         Undoing = "undoing",
-        /// Its undo waits for an operator.
+        /// It waits for an operator.
         Stuck = "stuck",
-        /// It is undone.
+        /// Its handler keeps failing, and is still retried.
+        Failing = "failing",
+        /// It is undone, or is a message that is dropped.
         Undone = "undone",
-        /// An operator chose what to keep of it.
+        /// An operator chose what to keep of it, or skipped it.
         Resolved = "resolved",
     }
     /// What happened at a [`Moment`].
@@ -84,10 +101,12 @@ words! {
         RollBack = "roll_back",
         /// Try an undo again, forgetting earlier choices; or send failed orders again at once.
         Retry = "retry",
-        /// Leave the rows of a difference as they are now, and undo the rest.
+        /// Leave the rows of a difference as they are now, and undo the rest. A branch that is not AT is skipped.
         Keep = "keep",
         /// Put the old values back over the outside change.
         Restore = "restore",
+        /// Finish a transaction without a resource that is gone for good.
+        Abandon = "abandon",
         /// Delete an orphan's undo rows.
         Discard = "discard",
     }
@@ -156,7 +175,7 @@ pub struct TransactionQuery {
     pub resource: Option<String>,
     /// A part of the name of a table that it locks, in any letter case.
     pub table: Option<String>,
-    /// The whole key of a row that it locks.
+    /// The key of a row that it locks, or the value of one of its columns.
     pub key: Option<String>,
     /// Only those that are not settled.
     pub open: bool,
@@ -192,6 +211,8 @@ pub struct Summary {
     pub application: Option<String>,
     /// Where it stands.
     pub state: State,
+    /// The decision was to commit, whatever the state.
+    pub committed: bool,
     /// Phase two is over.
     pub settled: bool,
     /// Absent if only its outcome is remembered.
@@ -229,8 +250,12 @@ pub struct Branch {
     pub number: u32,
     /// Its UUID, and the key of its undo rows.
     pub id: String,
-    /// Its database.
+    /// How it is finished.
+    pub mode: Mode,
+    /// Its database, or its handler.
     pub resource: String,
+    /// A connected service serves that.
+    pub served: bool,
     /// The service that registered it.
     pub application: Option<String>,
     /// Where it stands.
@@ -262,7 +287,7 @@ pub struct Moment {
     pub text: String,
 }
 
-/// What stopped a branch's undo.
+/// What stopped a branch's undo, or makes its handler fail.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Difference {
     /// An action must name it. Each attempt that stops gives a new one.
@@ -273,6 +298,14 @@ pub struct Difference {
     pub resource: String,
     /// Holds no row value.
     pub cause: String,
+    /// The branch's mode.
+    pub mode: Mode,
+    /// The order goes on being retried, and the difference goes away if that succeeds.
+    pub retrying: bool,
+    /// The handler's own error. A row value.
+    pub error: Option<String>,
+    /// What the handler is given. A row value.
+    pub payload: Option<String>,
     /// When the rows were read.
     pub seen_ms: u64,
     /// The rows in the way.
@@ -323,6 +356,8 @@ pub struct Action {
     pub difference: Option<String>,
     /// For `keep` and `restore`: positions in [`Difference::rows`], from zero. The default is all.
     pub rows: Option<Vec<usize>>,
+    /// For `abandon`: the whole id of a resource that no connected service serves.
+    pub resource: Option<String>,
     /// Why, in at most 1,024 bytes. Viewers see it.
     pub note: Option<String>,
     /// Who acts. It is stored, as unverified, only where there are no credentials to check.
@@ -348,7 +383,7 @@ pub struct LockQuery {
     pub resource: Option<String>,
     /// A part of the table's name.
     pub table: Option<String>,
-    /// The whole key.
+    /// The key, or the value of one of its columns.
     pub key: Option<String>,
     /// The most to return: 100 by default, and at most 1,000.
     pub limit: Option<usize>,
@@ -529,6 +564,8 @@ pub struct AuditEntry {
     pub cause: String,
     /// The operator's own words.
     pub note: String,
+    /// That of a branch that was skipped. A row value.
+    pub payload: Option<String>,
     /// The rows that it applied to, as they were shown.
     pub rows: Option<Vec<Row>>,
 }

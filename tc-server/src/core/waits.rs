@@ -1,5 +1,7 @@
 //! Requests that involve locks: `Register`, `Reserve` and `Check`, and their waits.
 
+use prost::bytes::Bytes;
+use tutti_proto::MAX_PAYLOAD_BYTES;
 use tutti_proto::v1::{
     BlockedRequest, CheckRequest, Fault, FaultCode, LockSet, Mode, RegisterRequest, ReserveRequest,
     reply::Body, request,
@@ -30,7 +32,14 @@ struct LockRequest {
     resource: String,
     sets: Vec<LockSet>,
     wait_ms: u64,
-    /// For a branch.
+    extras: Extras,
+}
+
+/// What only a branch has.
+#[derive(Default)]
+struct Extras {
+    mode: Mode,
+    payload: Bytes,
     trace: String,
 }
 
@@ -55,13 +64,26 @@ fn room_for_branch(count: usize, limit: usize) -> Result<(), Fault> {
 
 impl Core {
     pub(super) fn register(&mut self, caller: Caller, request: RegisterRequest) -> Result<(), Fault> {
-        let RegisterRequest { xid, branch_id, resource, mode, locks: sets, wait_ms, reservation, trace } =
-            request;
+        let RegisterRequest {
+            xid,
+            branch_id,
+            resource,
+            mode,
+            locks: sets,
+            wait_ms,
+            reservation,
+            trace,
+            payload,
+        } = request;
         self.using_up(&reservation, |core| {
             at_most(trace.len(), MAX_TRACE_BYTES, "bytes in a traceparent")?;
             let (id, branch) = (tx_id(&xid)?, limits::uuid(&branch_id, "branch_id")?);
-            Mode::try_from(mode)
+            let mode = Mode::try_from(mode)
                 .map_err(|_| invalid(format!("this coordinator has no branch mode {mode}")))?;
+            at_most(payload.len(), MAX_PAYLOAD_BYTES, "bytes in a branch's payload")?;
+            if (mode == Mode::At && !payload.is_empty()) || (mode != Mode::At && !sets.is_empty()) {
+                return Err(invalid("an AT branch has no payload, and no other has locks"));
+            }
             let tx = core.transactions.get_mut(&id).ok_or_else(unknown)?;
             if let Some(number) = tx.number_of(branch) {
                 let known = &mut tx.branches[number as usize];
@@ -80,7 +102,7 @@ impl Core {
                 resource,
                 sets,
                 wait_ms,
-                trace,
+                extras: Extras { mode, payload, trace },
             })
         })
     }
@@ -96,7 +118,7 @@ impl Core {
             resource,
             sets,
             wait_ms,
-            trace: String::new(),
+            extras: Extras::default(),
         })
     }
 
@@ -112,7 +134,7 @@ impl Core {
                 resource,
                 sets,
                 wait_ms,
-                trace: String::new(),
+                extras: Extras::default(),
             })
         })
     }
@@ -195,6 +217,7 @@ impl Core {
         if waits || kind != Kind::Check {
             let Weight { keys, bytes } = Weight::of(resource, sets);
             at_most(self.locks.len() + keys, self.limits.max_locks, "global locks")?;
+            let bytes = bytes + request.extras.payload.len();
             at_most(self.lock_bytes + bytes, self.limits.max_lock_bytes, "bytes of branches and locks")?;
         }
         let room = at_most(self.waits.len() + 1, self.limits.max_waiters, "requests waiting for locks");
@@ -286,7 +309,8 @@ impl Core {
     }
 
     fn add_branch(&mut self, request: LockRequest, locks: Box<[Need]>) {
-        let LockRequest { caller, id: branch_id, resource, sets, trace, .. } = request;
+        let LockRequest { caller, id: branch_id, resource, sets, extras, .. } = request;
+        let Extras { mode, payload, trace } = extras;
         let id = request.tx.expect("a branch has a transaction");
         let tx = open(&mut self.transactions, id);
         assert_eq!(tx.phase, Phase::Active, "a transaction's waits end when it stops being active");
@@ -299,18 +323,19 @@ impl Core {
             self.outbox.append(id, Change::Opened(tx.opened.clone()));
         }
         let client = self.dispatcher.client_of(caller.session);
-        self.lock_bytes += tx.weigh(&resource, &sets);
         let registered = Registered {
             branch_id: branch_id.as_bytes().to_vec(),
             resource,
-            mode: Mode::At.into(),
+            mode: mode.into(),
             client_id: client.map_or_else(Vec::new, |client| client.as_bytes().to_vec()),
             locks: sets,
             trace,
             after_ms: tx.age_ms(self.now.unix_ms),
+            payload,
         };
+        self.lock_bytes += tx.weigh(&registered);
         let (session, application) = (Some(caller.session), self.dispatcher.application_of(caller.session));
-        tx.add(Branch { session, application, locks, ..Branch::new(branch_id, &registered) });
+        tx.add(Branch { session, application, locks, ..Branch::new(branch_id, mode, &registered) });
         self.tally.branches += 1;
         tx.position = self.outbox.append(id, Change::Registered(registered));
         self.outbox.reply(tx.position, caller, ACK);

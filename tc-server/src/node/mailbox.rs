@@ -12,6 +12,8 @@ use tutti_proto::v1::{Order, Reply, ServerFrame};
 
 /// The most replies, and the most orders, in one frame. Usual frames then fit gRPC's default of 4 MB.
 const FRAME_ITEMS: usize = 512;
+/// A frame takes no more orders once it has this many bytes of payloads.
+const FRAME_PAYLOAD_BYTES: usize = 1 << 20;
 
 /// It needs no size limit: a session's requests are read only while its mailbox is being emptied,
 /// and the core bounds orders.
@@ -59,9 +61,15 @@ impl Mailbox {
         contents.unread_since = None;
         contents.waker = None;
         if !contents.is_empty() {
+            let mut bytes = 0;
+            let fitting = contents.orders.iter().take(FRAME_ITEMS).take_while(|order| {
+                bytes += order.payload.len();
+                bytes - order.payload.len() < FRAME_PAYLOAD_BYTES
+            });
+            let fitting = fitting.count();
             return Poll::Ready(Ok(ServerFrame {
-                replies: some_of(&mut contents.replies),
-                orders: some_of(&mut contents.orders),
+                replies: first_of(&mut contents.replies, FRAME_ITEMS),
+                orders: first_of(&mut contents.orders, fitting),
             }));
         }
         contents.waker = waker.cloned();
@@ -89,10 +97,6 @@ impl Mailbox {
     }
 }
 
-fn some_of<T>(queue: &mut VecDeque<T>) -> Vec<T> {
-    if queue.len() <= FRAME_ITEMS {
-        std::mem::take(queue).into()
-    } else {
-        queue.drain(..FRAME_ITEMS).collect()
-    }
+fn first_of<T>(queue: &mut VecDeque<T>, count: usize) -> Vec<T> {
+    if queue.len() <= count { std::mem::take(queue).into() } else { queue.drain(..count).collect() }
 }

@@ -40,7 +40,7 @@ pub(super) async fn act(
     }
     let (id, started) = (Xid::id_of(&xid)?, Instant::now());
     web.operate(&caller, xid.clone(), String::new(), action).await?;
-    while started.elapsed() < UNDO_PATIENCE && web.node.read(|core| core.is_undoing(id))? {
+    while started.elapsed() < UNDO_PATIENCE && web.node.read(|core| core.is_finishing(id))? {
         tokio::time::sleep(POLL).await;
     }
     web.describe(&caller.principal, xid).await

@@ -63,7 +63,8 @@ pub(super) async fn discard(
         return Err(Refusal::new(StatusCode::CONFLICT, cause));
     };
     let note = Some(format!("branch {id}{}", note.map(|note| format!(": {note}")).unwrap_or_default()));
-    let action = Action { action: ActionKind::Discard, difference: None, rows: None, note, by };
+    let action =
+        Action { action: ActionKind::Discard, difference: None, rows: None, resource: None, note, by };
     web.operate(&caller, orphan.xid.clone(), resource.clone(), action).await?;
     web.question(&resource, v1::Action::Forget, id).await?;
     Ok(Json(orphan))

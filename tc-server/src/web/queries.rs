@@ -121,6 +121,7 @@ impl Web {
             name,
             application,
             state,
+            committed: state == view::State::Committed,
             settled,
             began_ms,
             decided_ms,

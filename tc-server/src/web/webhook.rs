@@ -117,7 +117,7 @@ impl Announcer {
             "at_ms": difference.seen_ms,
             "url": url,
             // Chat services read this as markup, so it has none of a client's words.
-            "text": format!("Tutti: a rollback has stopped, and needs attention: {url}"),
+            "text": format!("Tutti: a transaction needs attention: {url}"),
         }))
     }
 

@@ -69,7 +69,12 @@ async fn a_thousand_connected_clients_take_turns_at_one_lock() {
             let branch_id = request.branch_id.clone();
             client.register(request).await.unwrap();
             assert_eq!(holders.fetch_add(1, Relaxed), 0, "two clients hold the lock");
-            client.report(v1::ReportRequest { xid: xid.to_string(), branch_id, committed: true });
+            client.report(v1::ReportRequest {
+                xid: xid.to_string(),
+                branch_id,
+                committed: true,
+                ..Default::default()
+            });
             assert_eq!(client.status(&xid).await.unwrap().state(), v1::State::Active);
             holders.fetch_sub(1, Relaxed);
             tx.commit().await.unwrap();

@@ -247,7 +247,9 @@ impl Stream {
         let register = v1::RegisterRequest { locks: lock(key), ..branch(&begun.xid, resource) };
         self.ask(Body::Register(register.clone())).await.unwrap();
         let v1::RegisterRequest { xid, branch_id, .. } = register;
-        self.ask(Body::Report(v1::ReportRequest { xid, branch_id, committed: true })).await.unwrap();
+        self.ask(Body::Report(v1::ReportRequest { xid, branch_id, committed: true, ..Default::default() }))
+            .await
+            .unwrap();
         begun
     }
 

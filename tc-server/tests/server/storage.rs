@@ -62,7 +62,12 @@ impl Told {
             return Ok(());
         }
         let (branch_id, locks) = (vec![1; 16], lock_on(format!("{xid:3000}")));
-        let report = ReportRequest { xid: xid.clone(), branch_id: branch_id.clone(), committed: true };
+        let report = ReportRequest {
+            xid: xid.clone(),
+            branch_id: branch_id.clone(),
+            committed: true,
+            ..Default::default()
+        };
         let resource = "bank".into();
         client
             .register(RegisterRequest { xid: xid.clone(), branch_id, resource, locks, ..Default::default() })

@@ -80,7 +80,12 @@ fn add(id: i64, amount: i64) -> String {
 /// Adds a branch that has committed locally, and changed nothing.
 async fn empty_branch(tc: &Client, global: &Transaction, resource: &str) {
     let (xid, branch_id) = (global.xid().to_string(), Vec::from(uuid::Uuid::new_v4()));
-    let report = v1::ReportRequest { xid: xid.clone(), branch_id: branch_id.clone(), committed: true };
+    let report = v1::ReportRequest {
+        xid: xid.clone(),
+        branch_id: branch_id.clone(),
+        committed: true,
+        ..Default::default()
+    };
     let request = v1::RegisterRequest { xid, branch_id, resource: resource.into(), ..Default::default() };
     tc.register(request).await.unwrap();
     tc.report(report);

@@ -294,8 +294,12 @@ async fn lock_waits_and_other_kinds_of_branch_are_traced() {
                 let context = tutti_tm::current().unwrap();
                 let span = context.branch_span("custom", v1::Mode::At);
                 let (xid, branch_id) = (context.xid().to_string(), Vec::from(uuid::Uuid::new_v4()));
-                let report =
-                    v1::ReportRequest { xid: xid.clone(), branch_id: branch_id.clone(), committed: true };
+                let report = v1::ReportRequest {
+                    xid: xid.clone(),
+                    branch_id: branch_id.clone(),
+                    committed: true,
+                    ..Default::default()
+                };
                 let request =
                     v1::RegisterRequest { xid, branch_id, resource: "custom".into(), ..Default::default() };
                 context.client().register(request).instrument(span.clone()).await?;

@@ -59,7 +59,7 @@ impl Ledger {
             self.book.rows.lock().unwrap().remove(&branch_id);
             return Err(error);
         }
-        context.client().report(v1::ReportRequest { xid, branch_id, committed: true });
+        context.client().report(v1::ReportRequest { xid, branch_id, committed: true, ..Default::default() });
         Ok(())
     }
 

@@ -191,7 +191,12 @@ async fn a_lock_wait_outlasts_a_restart() {
     let register = async |xid: String, branch: u8, key: &str| {
         let locks = vec![v1::LockSet { table: "t".into(), keys: vec![key.into()], ..Default::default() }];
         let (branch_id, resource) = (vec![branch; 16], "db".into());
-        let report = v1::ReportRequest { xid: xid.clone(), branch_id: branch_id.clone(), committed: true };
+        let report = v1::ReportRequest {
+            xid: xid.clone(),
+            branch_id: branch_id.clone(),
+            committed: true,
+            ..Default::default()
+        };
         let request =
             v1::RegisterRequest { xid, branch_id, resource, locks, wait_ms: 30_000, ..Default::default() };
         tc.register(request).await.map(|()| tc.report(report))
@@ -208,6 +213,7 @@ async fn a_lock_wait_outlasts_a_restart() {
             xid: holder.xid().to_string(),
             branch_id: vec![1; 16],
             committed: true,
+            ..Default::default()
         });
         holder.commit().await.unwrap();
         server

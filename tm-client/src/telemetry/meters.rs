@@ -45,6 +45,7 @@ pub fn transaction(outcome: Outcome, took: Duration) {
 pub fn branch(mode: Mode) {
     match mode {
         Mode::At => counter!("tutti_client_branches_total", "mode" => "at"),
+        _ => counter!("tutti_client_branches_total", "mode" => word(mode.as_str_name(), "MODE_")),
     }
     .increment(1);
 }

@@ -40,7 +40,10 @@ fn branch(xid: &str) -> (v1::RegisterRequest, v1::ReportRequest) {
         locks: vec![lock],
         ..Default::default()
     };
-    (register, v1::ReportRequest { xid: xid.into(), branch_id: id.into(), committed: true })
+    (
+        register,
+        v1::ReportRequest { xid: xid.into(), branch_id: id.into(), committed: true, ..Default::default() },
+    )
 }
 
 impl Calls {

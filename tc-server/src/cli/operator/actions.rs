@@ -194,9 +194,17 @@ impl Proposal<'_> {
             }
         })?;
         let difference = difference.map(|shown| shown.id.clone());
-        let after = desk
-            .api
-            .act(xid, &Action { action, difference, rows, note: consent.note, by: Some(consent::user()) })?;
+        let after = desk.api.act(
+            xid,
+            &Action {
+                resource: None,
+                action,
+                difference,
+                rows,
+                note: consent.note,
+                by: Some(consent::user()),
+            },
+        )?;
         desk.print(&after, |page, tx| {
             page.line(format!("The state of {xid} is now {}.", tx.summary.state));
             difference::offer(page, tx);

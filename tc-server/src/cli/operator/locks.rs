@@ -16,7 +16,7 @@ pub(super) struct Locks {
     /// A part of the table's name
     #[arg(long, value_name = "PART")]
     table: Option<String>,
-    /// The row's whole key
+    /// The key of the row, or the value of one of its columns
     #[arg(long, allow_negative_numbers = true)]
     key: Option<String>,
     /// The most to list, up to 1000; those with the most waiters come first

@@ -28,7 +28,7 @@ pub(super) struct List {
     /// A part of the name of a table that it locks
     #[arg(long, value_name = "PART")]
     table: Option<String>,
-    /// The whole key of a row that it locks
+    /// The key of a row that it locks, or the value of one of its columns
     #[arg(long, allow_negative_numbers = true)]
     key: Option<String>,
     /// Only those that are not settled

@@ -1,8 +1,8 @@
 //! Describes one transaction.
 
-use tutti_proto::v1::Action;
+use tutti_proto::v1::{Action, Mode};
 
-use super::{Sight, lock_name, rows};
+use super::{Sight, lock_name, rows, shown};
 use crate::core::{
     Core, TxId,
     dispatch::Job,
@@ -15,11 +15,44 @@ use crate::core::{
 const SHOWN_BRANCHES: usize = 1000;
 const SHOWN_LOCKS: usize = 20;
 
-fn work_of(action: Action) -> &'static str {
-    match action {
-        Action::Rollback => "the undo",
-        Action::Probe => "the check of the local commit",
-        _ => "the deletion of the undo rows",
+/// How many bytes of payloads one description has. The branch that passes it is the last to show its own.
+const SHOWN_PAYLOAD_BYTES: usize = 1 << 20;
+
+fn work_of(mode: Mode, action: Action) -> &'static str {
+    match (mode, action) {
+        (_, Action::Probe) => "the check of phase one",
+        (Mode::At, Action::Rollback) => "the undo",
+        (Mode::At, _) => "the deletion of the undo rows",
+        (Mode::Tcc, Action::Commit) => "the confirm",
+        (Mode::Tcc, Action::Rollback) => "the cancel",
+        (Mode::Saga, Action::Rollback) => "the compensation",
+        (Mode::Xa, Action::Commit) => "the XA commit",
+        (Mode::Xa, Action::Rollback) => "the XA rollback",
+        (Mode::Message, _) => "the delivery",
+        _ => "the deletion of the fence row",
+    }
+}
+
+/// What a branch has done when it is registered, when it reports, and after a commit and a rollback.
+fn deeds_of(mode: view::Mode) -> [&'static str; 4] {
+    match mode {
+        view::Mode::At => ["wrote in", "committed locally in", "cleaned up in", "undone in"],
+        view::Mode::Tcc => ["registered for", "tried", "confirmed", "cancelled"],
+        view::Mode::Saga => ["registered for", "ran", "cleaned up after", "compensated"],
+        view::Mode::Xa => ["wrote in", "prepared in", "committed in", "rolled back in"],
+        view::Mode::Message => ["scheduled for", "scheduled for", "delivered to", "dropped for"],
+    }
+}
+
+impl From<Mode> for view::Mode {
+    fn from(mode: Mode) -> Self {
+        match mode {
+            Mode::At => Self::At,
+            Mode::Tcc => Self::Tcc,
+            Mode::Saga => Self::Saga,
+            Mode::Xa => Self::Xa,
+            Mode::Message => Self::Message,
+        }
     }
 }
 
@@ -36,6 +69,7 @@ impl Core {
         let numbered = (1..).zip(&tx.branches).take(SHOWN_BRANCHES);
         let branches: Vec<_> =
             numbered.map(|(number, it)| self.describe_branch(tx, number, it, sight)).collect();
+        let mut payload_bytes = 0;
         Some(view::Transaction {
             summary: self.summary(tx),
             reason: tx.reason.clone(),
@@ -43,20 +77,19 @@ impl Core {
                 .then(|| tx.opened.began_unix_ms.saturating_add(tx.opened.timeout_ms)),
             timeline: self.timeline(tx, &branches),
             branches,
-            differences: tx.stuck.iter().map(|stuck| difference(tx, stuck, sight)).collect(),
+            differences: tx
+                .stuck
+                .iter()
+                .map(|stuck| difference(tx, stuck, sight, &mut payload_bytes))
+                .collect(),
         })
     }
 
-    /// Whether an open transaction has an undo under way.
-    pub fn is_undoing(&self, id: TxId) -> bool {
-        self.transactions.get(&id).is_some_and(|tx| tx.undoing > 0)
-    }
-
-    /// Whether an open transaction has this branch in this resource.
-    pub fn has_branch(&self, id: TxId, branch: uuid::Uuid, resource: &str) -> bool {
-        let found =
-            self.transactions.get(&id).and_then(|tx| Some(&tx.branches[tx.number_of(branch)? as usize]));
-        found.is_some_and(|branch| *branch.resource == *resource)
+    /// Whether an open transaction has an order under way that does not need attention.
+    pub fn is_finishing(&self, id: TxId) -> bool {
+        let mut branches = (0..).zip(self.transactions.get(&id).into_iter().flat_map(|tx| &tx.branches));
+        branches
+            .any(|(number, it)| it.stage == Stage::Registered && self.dispatcher.job_of(id, number).is_some())
     }
 
     /// Each undo that waits for an operator, as its transaction and the id of its difference.
@@ -72,6 +105,7 @@ impl Core {
             name: tx.opened.name.clone(),
             application: tx.application.as_deref().map(Into::into),
             state: tx.state(),
+            committed: tx.phase == Phase::Committed,
             settled: tx.is_settled(),
             began_ms: Some(tx.opened.began_unix_ms),
             decided_ms: tx.is_decided().then(|| tx.unix_ms(tx.decided_after_ms)),
@@ -92,7 +126,7 @@ impl Core {
         let mut unfinished = (0..).zip(&tx.branches).filter(|(_, branch)| branch.stage != Stage::Finished);
         unfinished.find_map(|(number, branch)| {
             let Job { action, .. } = self.dispatcher.job_of(tx.owner.tx, number)?;
-            let (work, database) = (work_of(action), database(&branch.resource));
+            let (work, database) = (work_of(branch.mode, action), database(&branch.resource));
             if !self.dispatcher.is_served(&branch.resource) {
                 return Some(format!("{work} waits for a service that serves {database} to connect"));
             }
@@ -121,12 +155,14 @@ impl Core {
 
     fn describe_branch(&self, tx: &Transaction, number: u32, branch: &Branch, sight: Sight) -> view::Branch {
         let state = match (tx.phase, branch.stage) {
-            (Phase::Committed, _) => BranchState::Committed,
+            (_, Stage::Stuck) => BranchState::Stuck,
+            (_, Stage::Failing) => BranchState::Failing,
             (Phase::RollingBack, Stage::Registered) => BranchState::Undoing,
-            (Phase::RollingBack, Stage::Stuck) => BranchState::Stuck,
-            (Phase::RollingBack, _) if branch.review.as_ref().is_some_and(|it| it.overruled) => {
-                BranchState::Resolved
+            (Phase::Committed, Stage::Registered) if branch.takes_effect_by(Action::Commit) => {
+                BranchState::Committing
             }
+            _ if branch.review.as_ref().is_some_and(|it| it.overruled) => BranchState::Resolved,
+            (Phase::Committed, _) => BranchState::Committed,
             (Phase::RollingBack, _) => BranchState::Undone,
             _ if branch.reported => BranchState::Ready,
             _ => BranchState::Registered,
@@ -134,6 +170,8 @@ impl Core {
         view::Branch {
             number,
             id: branch.id.to_string(),
+            mode: branch.mode.into(),
+            served: self.dispatcher.is_served(&branch.resource),
             resource: branch.resource.to_string(),
             application: branch.application.as_deref().map(Into::into),
             state,
@@ -150,18 +188,18 @@ impl Core {
         let mut moments = vec![moment(tx.opened.began_unix_ms, MomentKind::Began, None, "began".into())];
         for branch in branches {
             let (number, database) = (Some(branch.number), database(&branch.resource));
+            let [registered, reported, committed, undone] = deeds_of(branch.mode);
             let ending = match branch.state {
-                BranchState::Committed => "cleaned up",
-                BranchState::Resolved => "resolved",
-                _ => "undone",
+                BranchState::Committed => committed,
+                BranchState::Resolved => "resolved in",
+                _ => undone,
             };
             for (at_ms, kind, verb) in [
-                (Some(branch.registered_ms), MomentKind::Registered, "wrote"),
-                (branch.reported_ms, MomentKind::Reported, "committed locally"),
+                (Some(branch.registered_ms), MomentKind::Registered, registered),
+                (branch.reported_ms, MomentKind::Reported, reported),
                 (branch.finished_ms, MomentKind::Finished, ending),
             ] {
-                moments
-                    .extend(at_ms.map(|at_ms| moment(at_ms, kind, number, format!("{verb} in {database}"))));
+                moments.extend(at_ms.map(|at_ms| moment(at_ms, kind, number, format!("{verb} {database}"))));
             }
         }
         if tx.is_decided() {
@@ -171,7 +209,7 @@ impl Core {
             };
             moments.push(moment(tx.unix_ms(tx.decided_after_ms), MomentKind::Decided, None, text));
         }
-        moments.extend(tx.incidents.iter().map(|incident| self.describe_incident(incident)));
+        moments.extend(tx.incidents.iter().map(|incident| self.describe_incident(tx, incident)));
         // Much happens within a millisecond: phase one before the decision, and a branch's end last.
         moments.sort_by_key(|moment| {
             let part = match moment.kind {
@@ -187,17 +225,28 @@ impl Core {
         moments
     }
 
-    fn describe_incident(&self, Incident { at_unix_ms, until_unix_ms, what }: &Incident) -> Moment {
+    fn describe_incident(
+        &self,
+        tx: &Transaction,
+        Incident { at_unix_ms, until_unix_ms, what }: &Incident,
+    ) -> Moment {
         let (kind, branch, text) = match what {
             What::Waited { table, holder } => {
                 (MomentKind::Waited, None, format!("waited for {}", self.lock_held_by(table, *holder)))
             }
             What::Failed { branch, action, message, times } => {
                 let times = if *times > 1 { format!(" {times} times") } else { String::new() };
-                (MomentKind::Failed, Some(*branch), format!("{} failed{times}: {message}", work_of(*action)))
+                (
+                    MomentKind::Failed,
+                    Some(*branch),
+                    format!(
+                        "{} failed{times}: {message}",
+                        work_of(tx.branches[*branch as usize].mode, *action)
+                    ),
+                )
             }
             What::Stuck { branch, message } => {
-                (MomentKind::Stuck, Some(*branch), format!("the undo stopped: {message}"))
+                (MomentKind::Stuck, Some(*branch), format!("needs attention: {message}"))
             }
             What::Acted { branch, text } => (MomentKind::Acted, *branch, text.clone()),
         };
@@ -206,14 +255,20 @@ impl Core {
     }
 }
 
-fn difference(tx: &Transaction, stuck: &Stuck, sight: Sight) -> view::Difference {
-    let resource = &tx.branches[stuck.branch as usize].resource;
+fn difference(tx: &Transaction, stuck: &Stuck, sight: Sight, payload_bytes: &mut usize) -> view::Difference {
+    let Branch { resource, mode, payload, .. } = &tx.branches[stuck.branch as usize];
+    let payload = if *payload_bytes < SHOWN_PAYLOAD_BYTES { &payload[..] } else { &[] };
+    *payload_bytes += payload.len();
     let is_operator = sight(resource);
     view::Difference {
         id: stuck.name(),
         branch: stuck.branch + 1,
         resource: resource.to_string(),
         cause: stuck.message.clone(),
+        mode: (*mode).into(),
+        retrying: stuck.failing,
+        error: shown(stuck.detail.as_bytes(), resource, sight),
+        payload: shown(payload, resource, sight),
         seen_ms: stuck.at_unix_ms,
         rows: is_operator.then(|| rows(&stuck.conflicts)),
         more_rows: stuck.more_conflicts,

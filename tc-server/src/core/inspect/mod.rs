@@ -15,7 +15,7 @@ pub type Sight<'a> = &'a (dyn Fn(&str) -> bool + Sync);
 
 /// How many transactions and locks one step of a search looks at. Requests are served between the steps.
 const STEP: usize = 4096;
-/// A page of the audit trail ends once it has this many rows.
+/// A page of the audit trail ends once it has this many rows, or kilobytes of payloads.
 const AUDIT_ROWS: usize = 2000;
 
 fn page_size(limit: Option<usize>) -> usize {
@@ -83,6 +83,11 @@ fn lock_name([resource, table, space, key]: [&str; 4], sight: Sight) -> view::Lo
     }
 }
 
+/// A row value that may be empty.
+fn shown(value: &[u8], resource: &str, sight: Sight) -> Option<String> {
+    (!value.is_empty() && sight(resource)).then(|| String::from_utf8_lossy(value).into())
+}
+
 fn rows(conflicts: &[RowConflict]) -> Vec<view::Row> {
     let row = |RowConflict { table, key, problem, columns, restorable, .. }| {
         let columns = columns.into_iter().map(|c| view::Column {
@@ -114,7 +119,7 @@ impl Core {
                 list.next = Some(number + 1);
                 break;
             }
-            shown_rows += entry.rows.len();
+            shown_rows += entry.rows.len() + entry.payload.len() / 1000;
             list.entries.extend(entry.kind().map(|action| view::AuditEntry {
                 at_ms: entry.at_unix_ms,
                 operator: entry.operator.clone(),
@@ -124,6 +129,7 @@ impl Core {
                 resource: Some(entry.resource.clone()).filter(|resource| !resource.is_empty()),
                 cause: entry.cause.clone(),
                 note: entry.note.clone(),
+                payload: shown(&entry.payload, &entry.resource, sight),
                 rows: sight(&entry.resource).then(|| rows(&entry.rows)),
             }));
         }

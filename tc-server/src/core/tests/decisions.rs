@@ -104,7 +104,15 @@ fn a_lost_session_is_probed_at_once_and_a_failed_report_rolls_back() {
     w.commit(&tx);
     w.event(Event::Closed(A));
     assert_eq!((w.orders[0].0, &*w.ordered()), (B, "Probe1"));
-    w.send(B, Body::Report(v1::ReportRequest { xid: tx.xid.clone(), branch_id: id(1), committed: false }));
+    w.send(
+        B,
+        Body::Report(v1::ReportRequest {
+            xid: tx.xid.clone(),
+            branch_id: id(1),
+            committed: false,
+            ..Default::default()
+        }),
+    );
     w.answer(1, Verdict::Done);
     w.flush();
     assert_eq!(w.ordered(), "Rollback1");

@@ -3,6 +3,7 @@
 mod decisions;
 mod inspecting;
 mod locking;
+mod modes;
 mod operating;
 mod overload;
 
@@ -173,7 +174,12 @@ impl World {
     fn report(&mut self, tx: &Begun, branch: u8, committed: bool) {
         self.send(
             A,
-            Body::Report(v1::ReportRequest { xid: tx.xid.clone(), branch_id: id(branch), committed }),
+            Body::Report(v1::ReportRequest {
+                xid: tx.xid.clone(),
+                branch_id: id(branch),
+                committed,
+                ..Default::default()
+            }),
         );
     }
 

@@ -16,7 +16,7 @@ impl World {
         tx
     }
 
-    fn answer_and_flush(&mut self, branch: u8, verdict: Verdict) {
+    pub(super) fn answer_and_flush(&mut self, branch: u8, verdict: Verdict) {
         self.answer(branch, verdict);
         self.flush();
     }
@@ -25,7 +25,7 @@ impl World {
         self.describe(tx).differences[0].id.clone()
     }
 
-    fn act(
+    pub(super) fn act(
         &mut self,
         tx: &Begun,
         action: ActionKind,
@@ -33,7 +33,27 @@ impl World {
         rows: Option<&[usize]>,
     ) -> u64 {
         let (difference, rows) = (difference.map(Into::into), rows.map(Into::into));
-        let action = view::Action { action, difference, rows, note: Some("checked".into()), by: None };
+        let action =
+            view::Action { action, difference, rows, resource: None, note: Some("checked".into()), by: None };
+        self.operate(tx, action)
+    }
+
+    fn abandon(&mut self, tx: &Begun, resource: &str) -> u64 {
+        let (difference, rows, note, by) = Default::default();
+        self.operate(
+            tx,
+            view::Action {
+                action: ActionKind::Abandon,
+                difference,
+                rows,
+                resource: Some(resource.into()),
+                note,
+                by,
+            },
+        )
+    }
+
+    fn operate(&mut self, tx: &Begun, action: view::Action) -> u64 {
         let operation =
             Operation { operator: "ann".into(), xid: tx.xid.clone(), resource: String::new(), action };
         self.requests += 1;
@@ -42,7 +62,7 @@ impl World {
     }
 
     /// Acts on the current difference, and returns the answer.
-    fn rule(&mut self, tx: &Begun, action: ActionKind, rows: Option<&[usize]>) -> String {
+    pub(super) fn rule(&mut self, tx: &Begun, action: ActionKind, rows: Option<&[usize]>) -> String {
         let request = self.act(tx, action, Some(&self.difference(tx)), rows);
         self.flush();
         self.said(&[request])
@@ -55,13 +75,13 @@ impl World {
         self.orders[0].1.rulings.iter().map(word).collect::<Vec<_>>().join(" ")
     }
 
-    fn obey_all(&mut self) {
+    pub(super) fn obey_all(&mut self) {
         while let Some((_, order)) = self.orders.first() {
             self.answer_and_flush(order.branch_id[0], Verdict::Done);
         }
     }
 
-    fn trail(&self) -> Vec<view::AuditEntry> {
+    pub(super) fn trail(&self) -> Vec<view::AuditEntry> {
         self.core.audit_trail(&AuditQuery::default(), &|_| true).entries
     }
 }
@@ -207,4 +227,39 @@ fn the_trail_keeps_its_newest_entries_in_order_across_a_restart() {
         query.after = Some(next);
     }
     assert!(xids.into_iter().eq((50..10_050).rev().map(|number| number.to_string())));
+}
+
+#[test]
+fn a_resource_that_is_gone_for_good_can_be_given_up() {
+    for crashes in [false, true] {
+        let mut w = World::new();
+        let (undone, committed, waiter) = (w.begin(), w.begin(), w.begin());
+        w.branch(&undone, 1, "gone", "a");
+        w.branch(&undone, 2, "x", "b");
+        w.branch(&undone, 3, "gone", "c");
+        w.branch(&committed, 4, "gone", "d");
+        let early = w.abandon(&undone, "gone");
+        w.rollback(&undone);
+        w.commit(&committed);
+        w.flush();
+        let wait = w.register(&waiter, 5, "gone", "a", 10_000);
+        let asked = [(&undone, "x"), (&undone, "other"), (&undone, "gone"), (&committed, "gone")];
+        let requests = asked.map(|(tx, resource)| w.abandon(tx, resource));
+        assert_eq!(w.keys(&undone), "a b c");
+        if crashes {
+            w.disk.extend(w.core.take_batch().unwrap().records);
+            w.crash();
+        } else {
+            w.flush();
+            assert_eq!(
+                w.said(&[&[early, wait], &requests[..]].concat()),
+                "NotActive Ok NotActive NotActive Ok Ok"
+            );
+        }
+        w.flush();
+        assert_eq!((w.ordered(), w.keys(&undone)), ("Rollback2".into(), "b".into()));
+        w.obey_all();
+        assert_eq!((w.state(&undone), w.state(&committed)), ("Resolved".into(), "Committed".into()));
+        assert!(w.describe(&undone).summary.settled && w.describe(&committed).summary.settled);
+    }
 }

@@ -74,7 +74,12 @@ fn the_most_waiters_take_a_hot_key_in_order_while_holding_others() {
     assert_eq!(w.said(&[queue.pop().unwrap().0]), "Limit");
     w.send(
         A,
-        Body::Report(v1::ReportRequest { xid: holder.xid.clone(), branch_id: vec![0; 16], committed: true }),
+        Body::Report(v1::ReportRequest {
+            xid: holder.xid.clone(),
+            branch_id: vec![0; 16],
+            committed: true,
+            ..Default::default()
+        }),
     );
     w.commit(&holder);
     for pair in queue.windows(2) {

@@ -41,7 +41,12 @@ fn every_request(begun: &v1::Begun, resource: &str) -> Vec<Body> {
         Body::Begin(v1::BeginRequest::default()),
         Body::Serve(v1::ServeRequest { resource: name(), withdraw: true }),
         Body::Register(register.clone()),
-        Body::Report(v1::ReportRequest { xid: xid(), branch_id: register.branch_id, committed: true }),
+        Body::Report(v1::ReportRequest {
+            xid: xid(),
+            branch_id: register.branch_id,
+            committed: true,
+            ..Default::default()
+        }),
         Body::Reserve(v1::ReserveRequest { reservation: id(), resource: name(), ..Default::default() }),
         Body::Check(v1::CheckRequest { resource: name(), ..Default::default() }),
         Body::Cancel(v1::CancelRequest { id: id() }),

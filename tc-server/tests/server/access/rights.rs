@@ -89,7 +89,12 @@ async fn nobody_speaks_for_a_branch_or_a_wait_in_a_resource_that_it_may_not_serv
     let register = branch(&xid, "stock/1");
     owner.ask(Body::Register(register.clone())).await.unwrap();
     for committed in [true, false] {
-        let report = v1::ReportRequest { xid: xid.clone(), branch_id: register.branch_id.clone(), committed };
+        let report = v1::ReportRequest {
+            xid: xid.clone(),
+            branch_id: register.branch_id.clone(),
+            committed,
+            ..Default::default()
+        };
         denied(&tc, &orders, Body::Report(report)).await;
     }
 

@@ -84,8 +84,11 @@ async fn a_bad_or_missing_file_keeps_the_last_good_one_and_an_emptied_one_admits
     let mut live = Stream::open(&tc, &token).await;
 
     site.write("tokens", "[shop]\nrole = 'owner'");
-    logs(&tc, "tokens: line 2: role is \"client\", \"viewer\" or \"operator\"; what was read before stays in force")
-        .await;
+    logs(
+        &tc,
+        "tokens: line 2: role is \"client\", \"viewer\" or \"operator\"; what was read before stays in force",
+    )
+    .await;
     fs::remove_file(site.path("tokens")).unwrap();
     logs(&tc, "tokens: cannot read it").await;
     live.begin().await;

@@ -38,7 +38,13 @@ fn committed() -> Outcome {
 }
 
 fn timed_out() -> Outcome {
-    Outcome { state: State::RolledBack.into(), reason: "too slow".into(), settled: true, timed_out: true }
+    Outcome {
+        state: State::RolledBack.into(),
+        reason: "too slow".into(),
+        settled: true,
+        timed_out: true,
+        ..Default::default()
+    }
 }
 
 /// A transaction's first records. Its secret is its id, and a branch's id is ten times that plus its number.
@@ -96,7 +102,7 @@ fn make(data_dir: &Path) {
         ],
         vec![
             vec![decided(COMMITTED, true, ""), decided(ROLLING_BACK, false, "no funds")],
-            vec![record(ROLLING_BACK, Change::Undone(1)), record(TIMED_OUT, Change::Settled(timed_out()))],
+            vec![record(ROLLING_BACK, Change::Done(1)), record(TIMED_OUT, Change::Settled(timed_out()))],
             opening(STUCK, 1),
             vec![decided(STUCK, false, "no stock"), record(STUCK, Change::Stuck(stuck))],
         ],

@@ -196,7 +196,8 @@ impl Connection<'_> {
             }
             Err(_) => false,
         };
-        let report = Body::Report(ReportRequest { xid: xid.into(), branch_id, committed });
+        let report =
+            Body::Report(ReportRequest { xid: xid.into(), branch_id, committed, ..Default::default() });
         self.sim.with(|w| w.tell(self.process, report));
         if committed { Ok(()) } else { Err(Stop::Ended(Ending::InDoubt)) }
     }

@@ -22,7 +22,7 @@ impl Oracle {
             Change::Opened(_) => {}
             Change::Registered(registered) => self.registered(number, registered, reached)?,
             Change::Decided(decided) => self.decided(now, number, decided)?,
-            &Change::Undone(at) => {
+            &Change::Done(at) => {
                 let id = tx.branches[at as usize];
                 let branch = &mut self.branches[id];
                 require!(
@@ -40,7 +40,9 @@ impl Oracle {
                 require!(Atomic, rightly, "B{id} needs attention, although no outsider stands in its way");
                 branch.stored = Stored::Stuck;
             }
-            Change::Ruled(_) | Change::Audited(_) => unreachable!("no operator acts in the simulation"),
+            Change::Ruled(_) | Change::Audited(_) | Change::Abandoned(_) | Change::Reported(_) => {
+                unreachable!("no operator acts in the simulation")
+            }
             Change::Settled(outcome) => {
                 let commit = outcome.state() == State::Committed;
                 if tx.branches.is_empty() {

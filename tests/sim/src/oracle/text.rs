@@ -84,9 +84,11 @@ impl Oracle {
             Change::Registered(registered) => format!("B{} registered", branch(&registered.branch_id)),
             Change::Decided(decided) if decided.commit => "commit".into(),
             Change::Decided(decided) => format!("rollback: {}", decided.reason),
-            Change::Undone(at) => format!("B{} undone", nth(*at)),
+            Change::Done(at) => format!("B{} undone", nth(*at)),
             Change::Stuck(stuck) => format!("B{} stuck", nth(stuck.branch)),
-            Change::Ruled(_) | Change::Audited(_) => "an operator acted".into(),
+            Change::Ruled(_) | Change::Audited(_) | Change::Abandoned(_) | Change::Reported(_) => {
+                "an operator acted".into()
+            }
             Change::Settled(outcome) => format!("settled as {:?}", outcome.state()),
         };
         format!("T{number} {change}")

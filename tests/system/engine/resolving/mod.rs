@@ -89,8 +89,14 @@ impl Case {
     }
 
     async fn send(&self, action: ActionKind, rows: Option<Vec<usize>>) -> reqwest::Response {
-        let action =
-            Action { action, difference: Some(self.difference().id.clone()), rows, note: None, by: None };
+        let action = Action {
+            action,
+            difference: Some(self.difference().id.clone()),
+            rows,
+            resource: None,
+            note: None,
+            by: None,
+        };
         self.api.post(&format!("transactions/{}/actions", self.seen.summary.xid), &action).await
     }
 

@@ -1,0 +1,1 @@
+//! Whole-system tests of TCC, sagas, XA and messages, alone and mixed with AT.
