@@ -117,7 +117,7 @@ launch() {
 
 start_postgres() {
   local name=$1 purpose=$2 bin=$cache/$1/bin data=$scratch/$2-$1
-  local settings=(--listen_addresses=127.0.0.1 --unix_socket_directories= --max_connections=500)
+  local settings=(--listen_addresses=127.0.0.1 --unix_socket_directories= --max_connections=500 --max_prepared_transactions=200)
   [[ $purpose == test ]] && settings+=(--fsync=off --full_page_writes=off)
   prepare "$name" "$bin/initdb" --pgdata="$data" --username=admin --pwfile="$scratch/password" --auth=password \
     --encoding=UTF8 --locale=C.UTF-8 --no-sync
