@@ -242,7 +242,10 @@ fn a_resource_that_is_gone_for_good_can_be_given_up() {
         w.rollback(&undone);
         w.commit(&committed);
         w.flush();
-        let wait = w.register(&waiter, 5, "gone", "a", 10_000);
+        let (xid, resource) = (waiter.xid, "gone".into());
+        let reserve =
+            v1::ReserveRequest { xid, reservation: id(5), resource, locks: rows("a"), wait_ms: 10_000 };
+        let wait = w.send(A, Body::Reserve(reserve));
         let asked = [(&undone, "x"), (&undone, "other"), (&undone, "gone"), (&committed, "gone")];
         let requests = asked.map(|(tx, resource)| w.abandon(tx, resource));
         assert_eq!(w.keys(&undone), "a b c");
