@@ -4,6 +4,7 @@
 //!   since that changes the meaning of valid SQL.
 //! - [`rows`] describes tables and changed rows, and derives lock keys and undo records from them.
 //! - [`postgres`], [`mysql`] and [`sqlite`] hold each database's plans, and the DDL of Tutti's tables.
+//! - [`xa`] names prepared transactions, and tells what a user's text means for one.
 
 pub mod mysql;
 pub mod postgres;
@@ -11,5 +12,6 @@ mod refusal;
 pub mod rows;
 pub mod sqlite;
 pub mod text;
+pub mod xa;
 
 pub use refusal::Refusal;

@@ -1,6 +1,7 @@
 //! What one process knows about a global transaction that it takes part in.
 
 use std::{
+    any::Any,
     fmt,
     sync::{
         Arc,
@@ -8,13 +9,14 @@ use std::{
     },
 };
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use tutti_proto::{
     Xid,
     v1::{self, FaultCode, request},
 };
 
-use crate::{Client, Error};
+use crate::{Client, Error, enlisted::Enlisted};
 
 /// Longer reasons are cut, so that no limit of the coordinator can refuse a rollback.
 const MAX_REASON_BYTES: usize = 512;
@@ -51,6 +53,8 @@ struct State {
     over: Option<String>,
     /// How many [`Work`]s there are.
     outstanding: usize,
+    /// Work that is open until the end, by resource.
+    enlisted: Vec<(String, Arc<dyn Enlisted>)>,
 }
 
 impl Context {
@@ -91,6 +95,22 @@ impl Context {
                 self.doom_now("a write went on after the function that started it had failed");
             }
         }
+    }
+
+    /// The work on `resource` that is open in this process's part of the transaction, or else what `start` makes.
+    /// It is prepared before the owner commits, or before the request that joined is answered. It must not
+    /// hold a `Context`, which would keep both alive.
+    pub fn enlist<T: Enlisted>(&self, resource: &str, start: impl FnOnce() -> T) -> Result<Arc<T>, Error> {
+        let mut state = self.state();
+        self.check_open(&state)?;
+        let open = state.enlisted.iter().filter(|(other, _)| other == resource);
+        let found =
+            open.filter_map(|(_, work)| (work.clone() as Arc<dyn Any + Send + Sync>).downcast().ok()).next();
+        Ok(found.unwrap_or_else(|| {
+            let work = Arc::new(start());
+            state.enlisted.push((resource.to_owned(), work.clone()));
+            work
+        }))
     }
 
     /// Tells how a branch's local commit ended. No decision can miss a success in the owner's process, so that
@@ -188,12 +208,38 @@ impl Context {
         Ok(Work(Self::frame(self.0.transaction.clone(), Some(self.clone()))))
     }
 
-    /// Takes no more work. Work that is still outstanding could be half done, so it dooms the transaction.
+    /// Takes no more work, and prepares all that is enlisted at once; or takes it back, after a failure. An
+    /// error tells why something could not be prepared, which has doomed the transaction.
+    pub(crate) async fn conclude(&self) -> Result<(), String> {
+        let enlisted = self.stop();
+        if enlisted.is_empty() {
+            return Ok(());
+        }
+        if self.0.failed.load(SeqCst) || self.state().doom.is_some() {
+            join_all(enlisted.into_iter().map(Enlisted::abort)).await;
+            return Ok(());
+        }
+        let unfinished = Unfinished::new(self, "the preparing of its branches");
+        let results = join_all(enlisted.into_iter().map(|work| work.prepare(self))).await;
+        unfinished.finish();
+        results.into_iter().collect::<Result<(), _>>().inspect_err(|cause| self.doom_now(cause))
+    }
+
+    /// Takes no more work, and takes back what is enlisted without waiting.
     pub(crate) fn end(&self) {
-        let outstanding = {
+        let enlisted = self.stop();
+        if !enlisted.is_empty() {
+            self.fail(format_args!("it was left before its writes were prepared"));
+        }
+        enlisted.into_iter().for_each(|work| drop(work.abort()));
+    }
+
+    /// Work that is still outstanding could be half done, so it dooms the transaction.
+    fn stop(&self) -> Vec<Arc<dyn Enlisted>> {
+        let (outstanding, enlisted) = {
             let mut state = self.state();
             state.ended = true;
-            state.outstanding
+            (state.outstanding, std::mem::take(&mut state.enlisted))
         };
         if outstanding > 0 {
             self.doom_now(
@@ -201,6 +247,7 @@ impl Context {
                  task, and read every streamed response to its end",
             );
         }
+        enlisted.into_iter().map(|(_, work)| work).collect()
     }
 
     fn state(&self) -> parking_lot::MutexGuard<'_, State> {

@@ -8,6 +8,7 @@ mod client;
 mod context;
 mod credentials;
 mod default;
+mod enlisted;
 mod error;
 pub mod layer;
 mod link;

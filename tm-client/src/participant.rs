@@ -15,6 +15,7 @@ use tutti_proto::{
 };
 use uuid::Uuid;
 
+pub use crate::enlisted::Enlisted;
 use crate::{
     Client, Context, Error,
     telemetry::{self, meters, spans},

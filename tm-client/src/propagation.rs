@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use tracing::Instrument;
 use tutti_proto::Xid;
 
-use crate::{Client, Context, Error, Options, Propagation, TxError, scope, telemetry};
+use crate::{Client, Context, Error, Options, Progress, Propagation, Rollback, TxError, scope, telemetry};
 
 impl Client {
     /// Runs `body` as a global transaction, or as part of the caller's (see [`Propagation`]).
@@ -54,11 +54,15 @@ impl Client {
             if !matches!(ending, Ok(Ok(_))) {
                 telemetry::mark_failed(&span);
             }
-            context.end();
+            let prepared = context.conclude().await;
             let confirmed = context.confirm_doom().await;
             let result = ending.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             confirmed.map_err(|cause| TxError::Unknown { xid: context.xid().clone(), cause })?;
-            result
+            let value = result?;
+            prepared.map(|()| value).map_err(|reason| {
+                let xid = context.xid().clone();
+                Rollback { xid, reason, timed_out: false, progress: Progress::UnderWay }.into()
+            })
         }
     }
 }

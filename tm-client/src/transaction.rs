@@ -112,8 +112,7 @@ impl Transaction {
     }
 
     async fn try_commit<E>(mut self) -> Result<(), TxError<E>> {
-        self.context.end();
-        if let Some(reason) = self.context.doom_reason() {
+        if let Some(reason) = self.context.conclude().await.err().or_else(|| self.context.doom_reason()) {
             return Err(self.roll_back(&reason).await.into());
         }
         let request = v1::CommitRequest { xid: self.xid().as_str().to_owned(), secret: self.secret.clone() };
@@ -141,7 +140,9 @@ impl Transaction {
     }
 
     async fn roll_back(mut self, reason: &str) -> Rollback {
-        self.close(reason);
+        self.context.mark(reason);
+        // Being doomed, it prepares nothing, and so cannot fail.
+        self.context.conclude().await.ok();
         self.watch.outcome = Outcome::Undo(Progress::Unconfirmed);
         match self.decide(self.rollback_request()).await {
             Ok(outcome) => self.end_as(progress(&outcome).unwrap_or(Progress::Unconfirmed), outcome),

@@ -174,14 +174,14 @@ impl Handler {
         self.context.fail(format_args!("a handler {how} after it had written"));
     }
 
-    /// Takes no more work, and waits until the coordinator has any rollback-only mark.
+    /// Takes no more work, prepares what is enlisted, and waits until the coordinator has any rollback-only mark.
     pub async fn end(mut self) -> Result<Receipt, Overruled> {
         self.ended = true;
         let refusal = self.context.refusal();
         if refusal.is_some() {
             self.fail(format_args!("was refused"));
         }
-        self.context.end();
+        let unprepared = self.context.conclude().await.err();
         if let Err(error) = self.context.confirm_doom().await {
             let status = Status::unavailable(format!(
                 "global transaction {} must roll back, but that could not be recorded: {error}",
@@ -191,12 +191,8 @@ impl Handler {
             return Err(Overruled { http_status, status, receipt: Receipt::Unmarked });
         }
         let receipt = if self.context.has_branches() { Receipt::Branches } else { Receipt::NoBranches };
-        let Some(refusal) = refusal else { return Ok(receipt) };
-        Err(Overruled {
-            http_status: StatusCode::CONFLICT,
-            status: Status::aborted(refusal.to_string()),
-            receipt,
-        })
+        let Some(refusal) = refusal.map(|error| error.to_string()).or(unprepared) else { return Ok(receipt) };
+        Err(Overruled { http_status: StatusCode::CONFLICT, status: Status::aborted(refusal), receipt })
     }
 }
 
