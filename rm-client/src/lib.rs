@@ -15,6 +15,7 @@ mod check;
 mod connection;
 mod dialect;
 mod error;
+mod executor;
 mod lines;
 mod locks;
 #[cfg(feature = "mysql")]

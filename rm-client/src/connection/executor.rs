@@ -1,8 +1,6 @@
 //! sqlx's `Executor` for connections and pools: sends each statement down its path.
 
-use futures_util::{FutureExt, TryStreamExt, future::BoxFuture, stream::BoxStream};
-use sqlx::{Describe, Either, Execute, Executor, SqlStr};
-use sqlx_core::try_stream;
+use sqlx::{Describe, Either, SqlStr};
 use tutti_sql::{
     Refusal,
     text::{Flavor, Kind, Statement},
@@ -13,15 +11,8 @@ use crate::{
     AtDatabase, AtPool,
     dialect::{Output, Query},
     error::refused,
+    executor::{Route, executor},
 };
-
-/// What is left to do for a query.
-enum Route<DB: AtDatabase> {
-    /// It is harmless: let the driver run it, and stream its rows.
-    Direct(Query<DB>),
-    /// It has run.
-    Done(Vec<Output<DB>>),
-}
 
 /// Spoils the local transaction if a text is dropped between two of its statements.
 struct Script<'c, DB: AtDatabase> {
@@ -37,17 +28,13 @@ impl<DB: AtDatabase> Drop for Script<'_, DB> {
     }
 }
 
-fn take<'q, DB: AtDatabase>(mut query: impl Execute<'q, DB>) -> sqlx::Result<Query<DB>> {
-    let arguments = query.take_arguments().map_err(sqlx::Error::Encode)?;
-    Ok(Query { arguments, persistent: query.persistent(), sql: query.sql() })
-}
-
 fn is_control(statement: &Statement) -> bool {
     matches!(statement.kind, Kind::Control(_))
 }
 
 impl<DB: AtDatabase> AtConnection<DB> {
-    async fn route(&mut self, query: Query<DB>) -> sqlx::Result<Route<DB>> {
+    async fn route(&mut self, query: sqlx::Result<Query<DB>>) -> sqlx::Result<Route<DB>> {
+        let query = query?;
         let statements = self.pool.resource().read(query.sql.as_str())?;
         self.ready().await?;
         match &*statements {
@@ -111,90 +98,20 @@ impl<DB: AtDatabase> AtConnection<DB> {
         Ok(self.journal.as_ref().map_or(Ok(()), |journal| journal.ensure_usable())?)
     }
 
-    async fn first_row(&mut self, query: sqlx::Result<Query<DB>>) -> sqlx::Result<Option<DB::Row>> {
-        match self.route(query?).await.inspect_err(crate::telemetry::count_refusal)? {
-            Route::Done(output) => Ok(output.into_iter().find_map(Either::right)),
-            Route::Direct(query) => {
-                let row = DB::fetch_optional(held(&mut self.held)?, query).await;
-                row.inspect_err(|error| self.note_failure(error))
-            }
-        }
-    }
-
-    async fn raw(&mut self) -> sqlx::Result<&mut DB::Connection> {
-        self.ready().await?;
+    fn direct(&mut self) -> sqlx::Result<&mut DB::Connection> {
         Ok(held(&mut self.held)?)
     }
+
+    async fn prepare_text(&mut self, sql: SqlStr, types: Vec<DB::TypeInfo>) -> sqlx::Result<DB::Statement> {
+        self.ready().await?;
+        DB::prepare_with(self.direct()?, sql, &types).await
+    }
+
+    async fn describe_text(&mut self, sql: SqlStr) -> sqlx::Result<Describe<DB>> {
+        self.ready().await?;
+        DB::describe(self.direct()?, sql).await
+    }
 }
 
-/// Implements `Executor` for a type, given how it gets a connection.
-macro_rules! executor {
-    ($executor:ty, |$this:ident| $connection:expr) => {
-        impl<'c, DB: AtDatabase> Executor<'c> for $executor {
-            type Database = DB;
-
-            fn fetch_many<'e, 'q: 'e, E>(self, query: E) -> BoxStream<'e, sqlx::Result<Output<DB>>>
-            where
-                'c: 'e,
-                E: 'q + Execute<'q, DB>,
-            {
-                let ($this, query) = (self, take(query));
-                Box::pin(try_stream! {
-                    let conn: &mut AtConnection<DB> = $connection;
-                    match conn.route(query?).await.inspect_err(crate::telemetry::count_refusal)? {
-                        Route::Done(output) => {
-                            for item in output {
-                                r#yield!(item);
-                            }
-                        }
-                        Route::Direct(query) => {
-                            let mut items = DB::fetch_many(held(&mut conn.held)?, query);
-                            let result = loop {
-                                match items.try_next().await {
-                                    Ok(Some(item)) => r#yield!(item),
-                                    end => break end.map(drop),
-                                }
-                            };
-                            drop(items);
-                            result.inspect_err(|error| conn.note_failure(error))?;
-                        }
-                    }
-                    Ok(())
-                })
-            }
-
-            fn fetch_optional<'e, 'q: 'e, E>(self, query: E) -> BoxFuture<'e, sqlx::Result<Option<DB::Row>>>
-            where
-                'c: 'e,
-                E: 'q + Execute<'q, DB>,
-            {
-                let ($this, query) = (self, take(query));
-                async move { AtConnection::first_row($connection, query).await }.boxed()
-            }
-
-            fn prepare_with<'e>(
-                self,
-                sql: SqlStr,
-                parameters: &'e [DB::TypeInfo],
-            ) -> BoxFuture<'e, sqlx::Result<DB::Statement>>
-            where
-                'c: 'e,
-            {
-                let ($this, parameters) = (self, parameters.to_vec());
-                async move { DB::prepare_with(AtConnection::raw($connection).await?, sql, &parameters).await }
-                    .boxed()
-            }
-
-            fn describe<'e>(self, sql: SqlStr) -> BoxFuture<'e, sqlx::Result<Describe<DB>>>
-            where
-                'c: 'e,
-            {
-                let $this = self;
-                async move { DB::describe(AtConnection::raw($connection).await?, sql).await }.boxed()
-            }
-        }
-    };
-}
-
-executor!(&'c mut AtConnection<DB>, |conn| conn);
-executor!(&'c AtPool<DB>, |pool| &mut AtConnection::on_demand(pool.clone()));
+executor!(AtDatabase, AtConnection, &'c mut AtConnection<DB>, |conn| conn);
+executor!(AtDatabase, AtConnection, &'c AtPool<DB>, |pool| &mut AtConnection::on_demand(pool.clone()));
