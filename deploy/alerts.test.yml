@@ -31,7 +31,7 @@ tests:
         eval_time: 3m
         exp_samples: [{ labels: '{alertname="TuttiRestarting", instance="bad"}', value: 1 }]
 
-  - name: a stuck rollback, at once and until it is resolved
+  - name: a transaction that needs attention, at once and until it is resolved
     interval: 1m
     input_series:
       - *up

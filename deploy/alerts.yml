@@ -8,7 +8,7 @@ groups:
         for: 1m
         labels: { severity: critical }
         annotations:
-          summary: The coordinator cannot be scraped. While it is down, writes through an AtPool fail.
+          summary: The coordinator cannot be scraped. While it is down, no transaction begins or ends, and writes through an AtPool fail.
 
       - alert: TuttiRestarting
         expr: changes(tutti_start_time_seconds[15m]) > 2
@@ -20,14 +20,14 @@ groups:
         expr: tutti_needs_attention > 0
         labels: { severity: critical }
         annotations:
-          summary: A rollback has stopped, and keeps its locks. Resolve it in the console.
+          summary: A branch has stopped, or its handler keeps failing, in a commit or a rollback. `tutti list --problem` shows which.
 
       - alert: TuttiUnservedOrders
         expr: tutti_unserved_orders > 0
         for: 2m
         labels: { severity: critical }
         annotations:
-          summary: Phase two waits for a database that no service serves. `tutti resources` names it.
+          summary: Phase two waits for a database or handler that no service serves. `tutti resources` names it.
 
       # `for` outlasts the window, here and below, so that one burst of failures is not enough.
       - alert: TuttiOrdersFailing
@@ -35,7 +35,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: Phase two keeps failing. `tutti list` shows the database's error.
+          summary: Phase two keeps failing. `tutti list --problem` shows where, and why.
 
       - alert: TuttiNearLimit
         expr: |
@@ -92,7 +92,7 @@ groups:
         for: 5m
         labels: { severity: warning }
         annotations:
-          summary: The webhook accepts no announcement, so nobody may know of a stuck rollback.
+          summary: The webhook accepts no announcement, so nobody may know what needs attention.
 
   - name: tutti-clients
     rules:

@@ -28,5 +28,5 @@ export const capitalised = (text) => text.charAt(0).toUpperCase() + text.slice(1
 /** One of the API's words, such as `rolled_back`. @param {string} word */
 export const label = (word) => capitalised(word.replaceAll("_", " "));
 
-/** A resource's id without its UUID. @param {string} resource */
+/** A resource's id without its mode and UUID. @param {string} resource */
 export const database = (resource) => resource.replace(/\/[^/]*$/, "");

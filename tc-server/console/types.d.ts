@@ -1,7 +1,8 @@
 // The API's answers, as far as the console reads them. ../src/core/view.rs documents each field.
 
 type State = "active" | "committed" | "rolling_back" | "rolled_back" | "needs_attention" | "resolved";
-type ActionKind = "roll_back" | "retry" | "keep" | "restore" | "discard";
+type ActionKind = "roll_back" | "retry" | "keep" | "restore" | "abandon" | "discard";
+type Mode = "at" | "tcc" | "saga" | "xa" | "message";
 
 interface Overview {
   version: string; now_ms: number; started_ms: number; caller: string;
@@ -16,19 +17,22 @@ interface Sample {
 
 interface TransactionList { transactions: Summary[]; matched: number; next: number | null }
 interface Summary {
-  xid: string; name: string; application: string | null; state: State; settled: boolean;
+  xid: string; name: string; application: string | null; state: State; committed: boolean; settled: boolean;
   began_ms: number | null; decided_ms: number | null; branch_count: number; problem: string | null;
 }
 interface Transaction extends Summary {
   reason: string; deadline_ms: number | null; branches: Branch[]; timeline: Moment[]; differences: Difference[];
+  unserved: Unserved[];
 }
+interface Unserved { resource: string; mode: Mode; branch_count: number; if_abandoned: string; may_abandon: boolean }
 interface Branch {
-  number: number; id: string; resource: string; application: string | null; state: string;
+  number: number; id: string; mode: Mode; resource: string; served: boolean; application: string | null; state: string;
   registered_ms: number; reported_ms: number | null; finished_ms: number | null; lock_count: number; locks: LockName[];
 }
 interface Moment { at_ms: number; until_ms: number | null; kind: string; branch: number | null; text: string }
 interface Difference {
   id: string; branch: number; resource: string; cause: string; seen_ms: number;
+  mode: Mode; work: string; if_skipped: string | null; retrying: boolean; error: string | null; payload: string | null;
   rows: Row[] | null; more_rows: number; whole_branch: boolean; actions: ActionKind[];
 }
 interface Row { table: string; key: string; problem: string; restorable: boolean; columns: Column[] }
@@ -44,14 +48,14 @@ interface HotRow extends LockName { resource: string; waits: number; waited_ms: 
 
 interface Estate { services: Service[]; resources: Resource[] }
 interface Service { session: number; application: string; principal: string; peer: string; since_ms: number; resources: string[] }
-interface Resource { id: string; instances: number; orders_sent: number; orders_waiting: number }
-interface OrphanList { orphans: Orphan[]; more: boolean }
+interface Resource { id: string; mode: Mode; has_database: boolean; instances: number; orders_sent: number; orders_waiting: number }
+interface OrphanList { mode: Mode; orphans: Orphan[]; more: boolean }
 interface Orphan { branch: string; xid: string; created_ms: number; undone: boolean }
 
 interface AuditList { entries: AuditEntry[]; next: number | null }
 interface AuditEntry {
-  at_ms: number; operator: string; action: ActionKind; xid: string; name: string;
-  resource: string | null; cause: string; note: string; rows: Row[] | null;
+  at_ms: number; operator: string; action: ActionKind; skipped: boolean; xid: string; name: string;
+  resource: string | null; cause: string; note: string; payload: string | null; rows: Row[] | null;
 }
 
 // The console's own.

@@ -1,7 +1,8 @@
 import { transactionPath } from "../api.js";
 import { h } from "../dom.js";
 import { counted } from "../format.js";
-import { differenceView } from "../parts/difference.js";
+import { differenceViews } from "../parts/difference.js";
+import { unservedViews } from "../parts/unserved.js";
 import { ago, empty, heading, pager, transactionLink } from "../parts/widgets.js";
 
 /** Each may have a thousand rows. */
@@ -16,10 +17,11 @@ export async function attention(visit) {
   const stuck = await Promise.all(list.transactions.map(({ xid }) => get(transactionPath(xid))));
   const articles = stuck.map((tx) => h("article", { "data-key": tx.xid },
     h("p.byline", {}, transactionLink(tx.xid, tx.name), h("code", {}, tx.xid), h("span", {}, "began ", ago(tx.began_ms, overview))),
-    tx.differences.map((difference) => differenceView(overview, tx.xid, difference))));
-  const none = empty("Nothing needs attention", "A rollback shows here if it stops, rather than overwrite somebody else's change.");
+    differenceViews(overview, tx),
+    unservedViews(overview, tx)));
+  const none = empty("Nothing needs attention", "A transaction shows here if its undo would overwrite somebody else's change, or a handler of it keeps failing.");
   return [
-    heading("Needs attention", list.matched > 0 && `${counted(list.matched, "rollback waits", "rollbacks wait")} for a decision. The oldest is first.`),
+    heading("Needs attention", list.matched > 0 && `${counted(list.matched, "transaction is", "transactions are")} stuck or failing. The oldest is first.`),
     list.matched ? articles : h("section.card", {}, none),
     pager(visit, list.next),
   ];

@@ -36,7 +36,7 @@ export async function overview({ query, overview: state, get }) {
     heading("Overview", `The coordinator has run for ${duration(now_ms - started_ms)}.`, h("nav.periods", { "aria-label": "Period" }, periods)),
     h("div.notices", {},
       stats.needs_attention > 0 && h("p.notice", { "data-tone": "stuck" },
-        `${counted(stats.needs_attention, "rollback has", "rollbacks have")} stopped. The rows stay locked until somebody decides.`, link("attention", {}, "Review →")),
+        `${counted(stats.needs_attention, "transaction needs", "transactions need")} attention: a branch has stopped, or keeps failing.`, link("attention", {}, "Review →")),
       stats.unserved_orders > 0 && h("p.notice", { "data-tone": "waited" },
         `${counted(stats.unserved_orders, "branch waits", "branches wait")} for a service to connect.`, link("services", {}, "See which →"))),
     h("div.figures", {},

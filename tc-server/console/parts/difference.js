@@ -1,9 +1,10 @@
-// What stopped an undo, and the ways past it.
+// What stopped an undo or makes a handler fail, and the ways past it.
 
 import { transactionPath } from "../api.js";
 import { h } from "../dom.js";
-import { count, counted, database, label } from "../format.js";
+import { capitalised, count, counted, database, label } from "../format.js";
 import { confirmAction, toast } from "./dialog.js";
+import { modeTag } from "./modes.js";
 import { ago, databaseName } from "./widgets.js";
 
 /** @typedef {"before" | "written" | "now"} Side */
@@ -18,6 +19,10 @@ function value(row, column, side) {
   return column[side] === "" ? h("span.absent", {}, "empty text") : h("code.value", {}, column[side]);
 }
 
+/** Users' own texts, by their titles. @param {Record<string, string | null>} all */
+export const texts = (all) => Object.entries(all).map(([title, text]) =>
+  text != null && h("dl.row.text", {}, h("dt", {}, title), h("dd", {}, h("code.value", {}, text))));
+
 /** @param {Row} row @param {Child} [choice] */
 export function rowView(row, choice) {
   const lines = row.columns.map((column) => {
@@ -29,6 +34,8 @@ export function rowView(row, choice) {
       h(`td.${isChanged ? "changed" : ""}`, {}, value(row, column, "now"), isChanged && h("span.mark", {}, "changed")));
   });
   const titles = ["Column", "Before", "Written", "Now"].map((title) => h("th", { scope: "col" }, title));
+  // A database's own error travels as a row, since it may quote a value.
+  if (!row.key && lines.length === 0) return texts({ [row.table ? `The database says of ${row.table}` : "The database says"]: row.problem });
   return h("div.row", {},
     h(choice ? "label.caption" : "div.caption", {}, choice, h("strong", {}, row.table), row.key && h("code.value", {}, row.key), h("span.muted", {}, row.problem)),
     lines.length > 0 && h("table", {}, h("thead", {}, h("tr", {}, titles)), h("tbody", {}, lines)));
@@ -75,8 +82,8 @@ function ask(overview, xid, difference, action, ticked) {
 }
 
 /** @param {Overview} overview @param {string} xid @param {Difference} difference */
-export function differenceView(overview, xid, difference) {
-  const { id, branch, resource, cause, seen_ms, rows, more_rows, whole_branch, actions } = difference;
+function undoView(overview, xid, difference) {
+  const { rows, more_rows, whole_branch, actions } = difference;
   const hasChoice = !whole_branch && actions.includes("keep") && (rows?.length ?? 0) > 1;
   const shown = rows?.map((row, at) => rowView(row, hasChoice && [
     h("input", { type: "checkbox", value: at }),
@@ -90,14 +97,43 @@ export function differenceView(overview, xid, difference) {
     return h("button", { onclick, "data-key": action }, `${VERBS[action] ?? label(action)}…`);
   });
   const advice = hasChoice ? "Tick rows to decide only those." : "The branch keeps its locks until you decide.";
+  return [
+    h("div.rows", {}, shown),
+    more_rows > 0 && h("p.muted", {}, `And ${counted(more_rows, "more row")}, shown once these are decided.`),
+    footer(rows ? advice : "Row values and actions need the token of an operator of this database.", buttons),
+  ];
+}
+
+/** A branch that is not AT has no rows: it is retried or skipped. @param {Overview} overview @param {Transaction} tx @param {Difference} difference */
+function handlerView(overview, tx, { id, work, if_skipped, retrying, error, payload, rows, actions }) {
+  const shown = () => h("div.rows", {}, texts({ Error: error, Payload: payload }));
+  const buttons = actions.map((action) => {
+    const isHarmless = action === "retry";
+    const verb = `${isHarmless ? "Retry" : "Skip"} ${work}`;
+    const effect = () => (isHarmless ? h("p", {}, `${capitalised(work)} is tried again at once.`) : [
+      h("p", {}, if_skipped),
+      (error ?? payload) != null && shown(),
+      retrying && h("p.muted", {}, "An attempt that is under way may still take effect."),
+    ]);
+    const request = { verb, isHarmless, path: `${transactionPath(tx.xid)}/actions`, body: { action, difference: id }, outcome };
+    return h("button", { onclick: () => confirmAction(overview, { ...request, effect: effect() }), "data-key": action }, `${verb}…`);
+  });
+  const decision = tx.committed ? "The transaction has committed, and that stands." : "The transaction is rolling back.";
+  const course = retrying ? "This is still retried, and clears by itself once it succeeds." : "This waits until you decide.";
+  const limit = rows ? "" : " Its error, its payload and actions need the token of an operator of this resource.";
+  return [shown(), footer(`${decision} ${course}${limit}`, buttons)];
+}
+
+/** @param {string} advice @param {Child} buttons */
+const footer = (advice, buttons) => h("footer", {}, h("span.muted", {}, advice), h("div.buttons", {}, buttons));
+
+/** @param {Overview} overview @param {Transaction} tx */
+export const differenceViews = (overview, tx) => tx.differences.map((difference) => {
+  const { id, branch, mode, work, retrying, resource, cause, seen_ms } = difference;
   // A new difference is a new element, so that no tick carries over to another row.
   return h("section.difference", { "data-key": id },
     h("header", {},
-      h("h2", {}, `The undo stopped: ${cause}`),
-      h("span.muted", {}, `Branch ${branch} in `, databaseName(resource), " · read ", ago(seen_ms, overview))),
-    h("div.rows", {}, shown),
-    more_rows > 0 && h("p.muted", {}, `And ${counted(more_rows, "more row")}, shown once these are decided.`),
-    h("footer", {},
-      h("span.muted", {}, rows ? advice : "Row values and actions need the token of an operator of this database."),
-      h("div.buttons", {}, buttons)));
-}
+      h("h2", {}, `${capitalised(work)} ${retrying ? "keeps failing" : "stopped"}: ${cause}`),
+      h("span.muted", {}, `Branch ${branch} · `, mode !== "at" && modeTag(mode), databaseName(resource), " · seen ", ago(seen_ms, overview))),
+    mode === "at" ? undoView(overview, tx.xid, difference) : handlerView(overview, tx, difference));
+});

@@ -2,19 +2,22 @@
 
 import { h } from "../dom.js";
 import { capitalised, database, duration } from "../format.js";
+import { modeTag, stateName } from "./modes.js";
 
 /** @typedef {{tone: keyof typeof MEANINGS, from: number, to: number, text?: string}} Bar */
 
 const MEANINGS = {
   active: "Phase one",
-  ready: "Holding locks",
+  ready: "Ready, and waiting",
   waited: "Waiting for a lock",
-  committed: "Cleaning up",
+  committed: "Finishing the commit",
   rolled_back: "Undoing",
   failed: "Retrying",
-  stuck: "Stuck",
+  stuck: "Needing attention",
   acted: "Operator",
 };
+/** Their changes show only after their commit orders, so messages wait for those. */
+const COMMITS_LATE = ["tcc", "xa"];
 /** A pause this long may be drawn short, if it also dwarfs the usual one. */
 const LONG_PAUSE_MS = 1000;
 const DWARFING = 20;
@@ -38,16 +41,32 @@ function axisOf(moments) {
   return { times, breaks, place: (/** @type {number} */ time) => places.get(time) ?? 0 };
 }
 
+/** The ordinary course of a branch, or of the whole. @param {Transaction} tx @param {Branch | null} branch @param {number} end @returns {Bar[]} */
+function phasesOf(tx, branch, end) {
+  const [decided, tone] = [tx.decided_ms ?? end, /** @type {Bar["tone"]} */ (tx.committed ? "committed" : "rolled_back")];
+  if (!branch) return [{ tone: "active", from: tx.began_ms ?? end, to: decided }, ...(tx.decided_ms ? [{ tone, from: decided, to: end }] : [])];
+  const { mode, registered_ms, reported_ms, finished_ms } = branch;
+  const isMessage = mode === "message";
+  const ahead = isMessage && tx.committed ? tx.branches.filter((it) => COMMITS_LATE.includes(it.mode)) : [];
+  const turn = Math.max(decided, ...ahead.map((it) => it.finished_ms ?? end));
+  const onCommit = isMessage || COMMITS_LATE.includes(mode) ? stateName(mode, "committing") : "Cleaning up";
+  /** @type {(Bar | false)[]} */
+  const bars = [
+    !isMessage && { tone: "active", from: registered_ms, to: reported_ms ?? decided },
+    (isMessage || reported_ms != null) && { tone: "ready", from: reported_ms ?? registered_ms, to: turn, text: mode === "at" ? "Holding locks" : stateName(mode, "ready") },
+    tx.decided_ms != null && ahead.every((it) => it.finished_ms != null)
+      && { tone, from: turn, to: finished_ms ?? end, text: tx.committed ? onCommit : stateName(mode, "undoing") },
+  ];
+  return bars.filter((bar) => bar !== false);
+}
+
 /** @param {Transaction} tx @param {Branch | null} branch @param {number} end @returns {Bar[]} */
 function barsOf(tx, branch, end) {
-  const decided = tx.decided_ms ?? end;
   const moments = tx.timeline.filter((moment) => moment.branch === (branch?.number ?? null));
-  /** @type {Bar[]} */
-  const bars = [{ tone: "active", from: branch?.registered_ms ?? tx.began_ms ?? end, to: branch?.reported_ms ?? decided }];
-  if (branch?.reported_ms) bars.push({ tone: "ready", from: branch.reported_ms, to: decided });
-  if (tx.decided_ms) bars.push({ tone: tx.state === "committed" ? "committed" : "rolled_back", from: decided, to: branch?.finished_ms ?? end });
+  const bars = phasesOf(tx, branch, end);
   moments.forEach(({ kind, at_ms: from, until_ms, text }, at) => {
-    if (kind === "stuck") bars.push({ tone: kind, from, to: moments[at + 1]?.at_ms ?? end, text });
+    // A handler goes on failing while it needs attention.
+    if (kind === "stuck") bars.push({ tone: kind, from, to: moments.slice(at + 1).find((it) => it.kind !== "failed")?.at_ms ?? end, text });
     if (kind === "waited" || kind === "failed" || kind === "acted") bars.push({ tone: kind, from, to: until_ms ?? from, text });
   });
   return bars.filter(({ from, to }) => to >= from);
@@ -57,7 +76,8 @@ function barsOf(tx, branch, end) {
 export function timeline(tx, now) {
   const end = Math.max(tx.settled ? 0 : now, ...tx.timeline.map((moment) => moment.until_ms ?? moment.at_ms));
   const lanes = [null, ...tx.branches].map((branch) => ({
-    name: branch ? `${branch.number} · ${database(branch.resource)}` : "Transaction",
+    title: branch?.resource ?? tx.xid,
+    name: branch ? [`${branch.number} · `, branch.mode !== "at" && modeTag(branch.mode), database(branch.resource)] : "Transaction",
     bars: barsOf(tx, branch, end),
   }));
   const bars = lanes.flatMap((lane) => lane.bars);
@@ -75,7 +95,7 @@ export function timeline(tx, now) {
   return h("div.timeline", { role: "img", "aria-label": "The branches on a time axis. The list of events says the same." },
     h("div.lane.axis", {}, h("span"), h("div", {}, ticks.map((time) => h("span", { style: `left: ${place(time)}%` }, duration(time - times[0]))))),
     lanes.map((lane) =>
-      h("div.lane", {}, h("span", { title: lane.name }, lane.name), h("div", {}, lane.bars.map(draw), breaks.map((pause) => h("i.break", { style: span(pause) }))))),
+      h("div.lane", {}, h("span", { title: lane.title }, lane.name), h("div", {}, lane.bars.map(draw), breaks.map((pause) => h("i.break", { style: span(pause) }))))),
     h("div.legend", {},
       used.map(([tone, meaning]) => h("span.key", { "data-tone": tone }, meaning)),
       breaks.length > 0 && h("span.muted", {}, "A cut marks a long pause that is drawn short.")));

@@ -30,6 +30,9 @@ export const empty = (title, advice) => h("div.empty", {}, h("strong", {}, title
 /** @param {string} word A state or an action. @param {string} [text] */
 export const badge = (word, text = label(word)) => h("span.badge", { "data-tone": word }, text);
 
+/** A commit stands, even while it needs attention. @param {Summary} tx */
+export const stateBadges = ({ state, committed }) => [committed && state !== "committed" && [badge("committed"), " "], badge(state)];
+
 /** A main line, and a lesser one below. @param {Child} first @param {Child} second */
 export const stacked = (first, second) => [h("div", {}, first), h("small", {}, second)];
 
@@ -65,7 +68,7 @@ export function table(items, keyOf, columns, otherwise) {
 export const summaries = (transactions, overview, otherwise) =>
   h("div.moving", {}, table(transactions, (tx) => tx.xid, {
     Transaction: (tx) => stacked(transactionLink(tx.xid, tx.name), h("code", {}, tx.xid)),
-    State: (tx) => badge(tx.state),
+    State: stateBadges,
     Service: (tx) => tx.application ?? "–",
     Began: (tx) => ago(tx.began_ms, overview),
     "#Decided in": (tx) => (tx.decided_ms && tx.began_ms ? duration(tx.decided_ms - tx.began_ms) : "–"),
@@ -97,4 +100,4 @@ export function filters({ path, query }, fields, more) {
 }
 
 /** The fields that find a row. @param {Overview} overview */
-export const rowFields = (overview) => ({ resource: "Database", table: "Table", ...(mayAct(overview) && { key: "Row key" }) });
+export const rowFields = (overview) => ({ resource: "Resource", table: "Table", ...(mayAct(overview) && { key: "Row key" }) });

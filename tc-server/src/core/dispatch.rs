@@ -234,6 +234,8 @@ impl Core {
         });
         let resources = self.dispatcher.resources.iter().map(|(id, resource)| view::Resource {
             id: id.clone(),
+            mode: view::Mode::of_resource(id).0,
+            has_database: view::Mode::of_resource(id).1,
             instances: resource.servers.len(),
             orders_sent: resource.servers.iter().map(|server| server.in_flight.len()).sum(),
             orders_waiting: resource.queue.len(),

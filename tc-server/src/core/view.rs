@@ -88,7 +88,7 @@ words! {
         Decided = "decided",
         /// An order failed, and was sent again.
         Failed = "failed",
-        /// An undo stopped.
+        /// A branch came to need attention.
         Stuck = "stuck",
         /// An operator acted.
         Acted = "acted",
@@ -99,7 +99,7 @@ words! {
     ActionKind {
         /// Roll back a transaction that is not decided.
         RollBack = "roll_back",
-        /// Try an undo again, forgetting earlier choices; or send failed orders again at once.
+        /// Try a difference's order again, forgetting earlier choices; or send failed orders again at once.
         Retry = "retry",
         /// Leave the rows of a difference as they are now, and undo the rest. A branch that is not AT is skipped.
         Keep = "keep",
@@ -107,8 +107,17 @@ words! {
         Restore = "restore",
         /// Finish a transaction without a resource that is gone for good.
         Abandon = "abandon",
-        /// Delete an orphan's undo rows.
+        /// Delete an orphan's undo rows or fence row.
         Discard = "discard",
+    }
+}
+
+impl Mode {
+    /// The mode that a resource's id names after its last slash, and whether the resource has a database.
+    pub fn of_resource(id: &str) -> (Self, bool) {
+        let end = id.rsplit_once('/').map_or("", |(_, end)| end);
+        let (word, has_uuid) = end.split_once('-').map_or((end, false), |(word, _)| (word, true));
+        Self::ALL.iter().find(|(_, it)| *it == word).map_or((Self::At, true), |&(mode, _)| (mode, has_uuid))
     }
 }
 
@@ -231,7 +240,7 @@ pub struct Transaction {
     /// Its fields are inlined.
     #[serde(flatten)]
     pub summary: Summary,
-    /// Why it rolls back.
+    /// Why it rolls back. Of a commit whose outcome alone is remembered, it may tell that a branch was skipped.
     pub reason: String,
     /// When it times out, if it is not decided.
     pub deadline_ms: Option<u64>,
@@ -239,11 +248,28 @@ pub struct Transaction {
     pub branches: Vec<Branch>,
     /// The oldest first.
     pub timeline: Vec<Moment>,
-    /// One for each stuck branch.
+    /// One for each branch that is stuck or failing.
     pub differences: Vec<Difference>,
+    /// The first 100 resources that it needs for phase two, and that no connected service serves.
+    pub unserved: Vec<Unserved>,
 }
 
-/// One local transaction of a global one. Some times are not known after a restart.
+/// A resource that a decided transaction cannot settle without, unless it is abandoned.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Unserved {
+    /// Its whole id.
+    pub resource: String,
+    /// The mode of its branches.
+    pub mode: Mode,
+    /// How many of them are not finished.
+    pub branch_count: usize,
+    /// What abandoning it would mean, in sentences.
+    pub if_abandoned: String,
+    /// The caller may do that.
+    pub may_abandon: bool,
+}
+
+/// One part of a global transaction. Some times are not known after a restart.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Branch {
     /// Counts from one.
@@ -264,7 +290,7 @@ pub struct Branch {
     pub registered_ms: u64,
     /// When its local commit was reported.
     pub reported_ms: Option<u64>,
-    /// When it was undone, or cleaned up after a commit.
+    /// When it had carried out the decision, or was passed over.
     pub finished_ms: Option<u64>,
     /// How many locks it holds, or held.
     pub lock_count: usize,
@@ -294,19 +320,23 @@ pub struct Difference {
     pub id: String,
     /// The [`Branch::number`].
     pub branch: u32,
-    /// The branch's database.
+    /// The branch's database, or its handler.
     pub resource: String,
     /// Holds no row value.
     pub cause: String,
     /// The branch's mode.
     pub mode: Mode,
+    /// What has stopped or fails, such as "the confirm".
+    pub work: String,
+    /// What `keep` would mean, in sentences. Absent for an AT branch, which is not skipped.
+    pub if_skipped: Option<String>,
     /// The order goes on being retried, and the difference goes away if that succeeds.
     pub retrying: bool,
     /// The handler's own error. A row value.
     pub error: Option<String>,
-    /// What the handler is given. A row value.
+    /// What the handler is given. A row value. Absent too once earlier differences have shown 1 MiB.
     pub payload: Option<String>,
-    /// When the rows were read.
+    /// When the rows were read, or the error came.
     pub seen_ms: u64,
     /// The rows in the way.
     pub rows: Option<Vec<Row>>,
@@ -454,7 +484,7 @@ pub struct HotRow {
 pub struct Estate {
     /// The connected clients, by name.
     pub services: Vec<Service>,
-    /// The databases that are served, or that orders wait for, by id.
+    /// The databases and handlers that are served, or that orders wait for, by id.
     pub resources: Vec<Resource>,
 }
 
@@ -475,11 +505,15 @@ pub struct Service {
     pub resources: Vec<String>,
 }
 
-/// A database.
+/// A database, or a handler.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Resource {
-    /// Its name, a slash, and the UUID that is stored in it.
+    /// Its name and a slash; then its mode unless that is AT, and its database's UUID if it has one.
     pub id: String,
+    /// As its id tells.
+    pub mode: Mode,
+    /// It keeps undo rows or fence rows, and so may have orphans.
+    pub has_database: bool,
     /// How many connected clients can finish its branches.
     pub instances: usize,
     /// Orders that they have not answered yet.
@@ -491,13 +525,15 @@ pub struct Resource {
 /// `GET /api/v1/orphans?resource=ID`.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct OrphanList {
+    /// The resource's. AT has undo rows, and the others have fence rows.
+    pub mode: Mode,
     /// Up to 1,000, the oldest first.
     pub orphans: Vec<Orphan>,
     /// There may be more.
     pub more: bool,
 }
 
-/// Undo rows that belong to no open transaction of this coordinator.
+/// Undo rows, or a fence row, that belong to no open transaction of this coordinator.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Orphan {
     /// The branch's UUID.
@@ -506,7 +542,7 @@ pub struct Orphan {
     pub xid: String,
     /// When it was written, by the database's clock.
     pub created_ms: u64,
-    /// The branch was undone. Otherwise its changes are in place.
+    /// The branch was undone; or, in TCC and sagas, had its phase two. Otherwise it stands as phase one left it.
     pub undone: bool,
 }
 
@@ -558,9 +594,11 @@ pub struct AuditEntry {
     pub xid: String,
     /// Its name.
     pub name: String,
-    /// The database, if it concerned one.
+    /// It was a `keep` in a resource that is not AT.
+    pub skipped: bool,
+    /// The database or handler, if it concerned one.
     pub resource: Option<String>,
-    /// What had stopped the undo.
+    /// Why the branch needed attention.
     pub cause: String,
     /// The operator's own words.
     pub note: String,
@@ -568,4 +606,27 @@ pub struct AuditEntry {
     pub payload: Option<String>,
     /// The rows that it applied to, as they were shown.
     pub rows: Option<Vec<Row>>,
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Mode;
+
+    #[test]
+    fn a_resource_id_tells_its_mode() {
+        let uuid = "0198a2c4-7b1e-4c3a-9d55-0e6f1a2b3c4d";
+        for (id, expected) in [
+            ("accounts/$", (Mode::At, true)),
+            ("saga/tcc/$", (Mode::At, true)),
+            ("message", (Mode::At, true)),
+            ("accounts/xa-$", (Mode::Xa, true)),
+            ("reserve-stock/tcc-$", (Mode::Tcc, true)),
+            ("reserve-stock/tcc", (Mode::Tcc, false)),
+            ("book/saga-$", (Mode::Saga, true)),
+            ("book/saga", (Mode::Saga, false)),
+            ("ship/message", (Mode::Message, false)),
+        ] {
+            assert_eq!(Mode::of_resource(&id.replace('$', uuid)), expected, "{id}");
+        }
+    }
 }

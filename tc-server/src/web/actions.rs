@@ -24,8 +24,8 @@ use crate::{
     },
 };
 
-/// How long the answer waits for the undo that an action has started.
-const UNDO_PATIENCE: Duration = Duration::from_secs(5);
+/// How long the answer waits for the orders that an action has started.
+const ORDER_PATIENCE: Duration = Duration::from_secs(5);
 const POLL: Duration = Duration::from_millis(10);
 
 pub(super) async fn act(
@@ -40,7 +40,7 @@ pub(super) async fn act(
     }
     let (id, started) = (Xid::id_of(&xid)?, Instant::now());
     web.operate(&caller, xid.clone(), String::new(), action).await?;
-    while started.elapsed() < UNDO_PATIENCE && web.node.read(|core| core.is_finishing(id))? {
+    while started.elapsed() < ORDER_PATIENCE && web.node.read(|core| core.is_finishing(id))? {
         tokio::time::sleep(POLL).await;
     }
     web.describe(&caller.principal, xid).await

@@ -25,7 +25,8 @@ pub(super) fn routes<S: Clone + Send + Sync + 'static>() -> Router<S> {
             "api.js" "app.js" "dom.js" "format.js" "frame.js"
             "pages/attention.js" "pages/audit.js" "pages/locks.js" "pages/orphans.js" "pages/overview.js"
             "pages/services.js" "pages/sign-in.js" "pages/transaction.js" "pages/transactions.js"
-            "parts/chart.js" "parts/dialog.js" "parts/difference.js" "parts/timeline.js" "parts/widgets.js";
+            "parts/chart.js" "parts/dialog.js" "parts/difference.js" "parts/modes.js" "parts/timeline.js"
+            "parts/unserved.js" "parts/widgets.js";
     };
     files.into_iter().fold(Router::new(), |router, (path, media, text)| {
         router.route(path, get(([(CONTENT_TYPE, media)], text)))

@@ -63,7 +63,11 @@ impl Snapshot {
         for (name, help, value) in [
             ("open_transactions", "Transactions that are not settled.", stats.open_transactions),
             ("max_open_transactions", "The limit on them.", limits.max_transactions),
-            ("needs_attention", "Transactions whose rollback waits for an operator.", stats.needs_attention),
+            (
+                "needs_attention",
+                "Transactions with a branch that is stuck or keeps failing.",
+                stats.needs_attention,
+            ),
             ("locks", "Global locks that are held, reserved or waited for.", stats.locks),
             ("max_locks", "The limit on them.", limits.max_locks),
             ("lock_bytes", "The memory of branches, their locks and waiters.", stats.lock_bytes),
@@ -89,7 +93,7 @@ impl Snapshot {
         for (name, help, value) in [
             ("transactions_begun", "Transactions that began.", tally.begun),
             ("branches", "Branches that were registered.", tally.branches),
-            ("stuck_undos", "Undos that stopped for an operator.", tally.stuck),
+            ("stuck_branches", "Times that a branch came to need attention.", tally.stuck),
             ("operator_actions", "Actions of operators.", tally.actions),
             ("order_failures", "Phase-two orders that failed or went unanswered.", tally.order_failures),
             ("webhook_failures", "Announcements that were not accepted.", self.webhook_failures),

@@ -1,4 +1,4 @@
-//! Undo rows that no open transaction accounts for. Only a service can read them, so one is asked.
+//! Undo rows and fence rows that no open transaction accounts for. Only a service can read them, so one is asked.
 
 use std::time::Duration;
 
@@ -17,7 +17,7 @@ use tutti_proto::{
 use uuid::Uuid;
 
 use super::{Answer, Refusal, Shared, Web, Who, queries::Asked, stored};
-use crate::core::view::{Action, ActionKind, Discard, Orphan, OrphanList};
+use crate::core::view::{Action, ActionKind, Discard, Mode, Orphan, OrphanList};
 
 const MAX_ORPHANS: usize = 1000;
 const MAX_PAGES: usize = 100;
@@ -43,7 +43,7 @@ pub(super) async fn list(
     }
     let more = after.is_some() || orphans.len() > MAX_ORPHANS;
     orphans.truncate(MAX_ORPHANS);
-    Ok(Json(OrphanList { orphans, more }))
+    Ok(Json(OrphanList { mode: Mode::of_resource(&resource).0, orphans, more }))
 }
 
 pub(super) async fn discard(
@@ -58,8 +58,7 @@ pub(super) async fn discard(
     let (mut orphans, _turn) = (Vec::new(), web.questioning.lock().await);
     web.add_orphans(&resource, Uuid::from_u128(id.as_u128().saturating_sub(1)), &mut orphans).await?;
     let Some(orphan) = orphans.into_iter().find(|orphan| orphan.branch == id.to_string()) else {
-        let cause =
-            "the branch is no orphan: it has no undo rows in this resource, or its transaction is open";
+        let cause = "the branch is no orphan: it has no rows in this resource, or its transaction is open";
         return Err(Refusal::new(StatusCode::CONFLICT, cause));
     };
     let note = Some(format!("branch {id}{}", note.map(|note| format!(": {note}")).unwrap_or_default()));

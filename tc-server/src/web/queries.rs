@@ -128,7 +128,7 @@ impl Web {
             branch_count: 0,
             problem,
         };
-        let (deadline_ms, branches, timeline, differences) = Default::default();
+        let (deadline_ms, branches, timeline, differences, unserved) = Default::default();
         Ok(Json(view::Transaction {
             summary,
             reason: outcome.reason,
@@ -136,6 +136,7 @@ impl Web {
             branches,
             timeline,
             differences,
+            unserved,
         }))
     }
 }

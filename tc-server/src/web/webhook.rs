@@ -1,4 +1,4 @@
-//! Announces each undo that stops, at least once.
+//! Announces each branch that needs attention, at least once.
 //!
 //! It has no queue to lose or to overflow: it compares what is stuck now with what it has announced.
 
@@ -78,17 +78,17 @@ impl Announcer {
     pub async fn run(&self, node: &Node) {
         let (mut announced, mut pause) = (HashSet::default(), POLL);
         while let Ok(stuck) = node.read(|core| core.needing_attention().collect::<Vec<_>>()) {
-            announced = stuck.iter().copied().filter(|undo| announced.contains(undo)).collect();
-            for undo in stuck {
-                if announced.contains(&undo) {
+            announced = stuck.iter().copied().filter(|branch| announced.contains(branch)).collect();
+            for branch in stuck {
+                if announced.contains(&branch) {
                     continue;
                 }
-                let Ok(Some(event)) = node.read(|core| self.event(core, undo)) else { continue };
+                let Ok(Some(event)) = node.read(|core| self.event(core, branch)) else { continue };
                 if node.durable().await.is_err() {
                     return;
                 }
                 match self.post(&event).await {
-                    Ok(()) => (_, pause) = (announced.insert(undo), POLL),
+                    Ok(()) => (_, pause) = (announced.insert(branch), POLL),
                     Err(cause) => {
                         self.failures.fetch_add(1, Relaxed);
                         tracing::warn!(xid = event["xid"].as_str(), webhook = ?self.webhook, cause, "the webhook failed");
@@ -112,7 +112,10 @@ impl Announcer {
             "id": name,
             "xid": xid.as_str(),
             "name": described.summary.name,
+            "committed": described.summary.committed,
             "resource": difference.resource,
+            "mode": difference.mode,
+            "retrying": difference.retrying,
             "cause": difference.cause,
             "at_ms": difference.seen_ms,
             "url": url,

@@ -1,20 +1,20 @@
-//! `tutti rollback`, `tutti retry` and `tutti resolve`.
+//! `tutti rollback`, `tutti retry`, `tutti resolve` and `tutti abandon`.
 //!
 //! The coordinator checks every action. The checks here only spare a confirmation that could lead nowhere.
 
-use std::num::NonZeroUsize;
+use std::{collections::BTreeSet, num::NonZeroUsize};
 
 use clap::{ArgGroup, Args};
 use tutti_proto::Xid;
 
 use super::{
-    Desk,
+    Desk, cells,
     consent::{self, Consent},
-    difference, transactions,
+    difference, offers, transactions,
 };
 use crate::{
-    cli::failure::{Exit, Result},
-    core::view::{Action, ActionKind, Difference, State, Transaction},
+    cli::failure::{Exit, Failure, Result},
+    core::view::{Action, ActionKind, BranchState, Difference, State, Transaction},
 };
 
 #[derive(Args)]
@@ -37,7 +37,7 @@ pub(super) struct Retry {
 }
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("choice").required(true).args(["keep", "restore"]))]
+#[command(group = ArgGroup::new("choice").required(true).args(["keep", "restore", "skip"]))]
 pub(super) struct Resolve {
     /// The transaction
     xid: Xid,
@@ -47,6 +47,9 @@ pub(super) struct Resolve {
     /// Put the old values back over the outside change
     #[arg(long)]
     restore: bool,
+    /// Go on without this confirm, cancel, compensation, XA branch or message
+    #[arg(long, conflicts_with = "rows")]
+    skip: bool,
     /// Only these rows, numbered from 1 as `tutti show` numbers them: 1,3
     #[arg(long, value_name = "NUMBERS", value_delimiter = ',')]
     rows: Option<Vec<NonZeroUsize>>,
@@ -57,28 +60,34 @@ pub(super) struct Resolve {
     consent: Consent,
 }
 
+#[derive(Args)]
+pub(super) struct Abandon {
+    /// The transaction
+    xid: Xid,
+    /// The resource's name or id; no connected service may serve it
+    resource: String,
+    #[command(flatten)]
+    consent: Consent,
+}
+
 /// An action, and all that is shown before it is taken.
 struct Proposal<'a> {
     tx: &'a Transaction,
     action: ActionKind,
     difference: Option<&'a Difference>,
     rows: Option<Vec<usize>>,
-    plan: &'a str,
+    resource: Option<String>,
+    plan: String,
 }
 
 impl Rollback {
     pub fn run(self, desk: &Desk) -> Result {
         let tx = &desk.api.transaction(&self.xid)?;
         if tx.summary.state != State::Active {
-            return Err(Exit::Conflict
-                .because(format!("the transaction is decided already: its state is {}", tx.summary.state)));
+            return Err(not_now("the transaction is decided already", tx));
         }
-        let plan = "This rolls the transaction back, and undoes all of its branches.";
-        Proposal { tx, action: ActionKind::RollBack, difference: None, rows: None, plan }.put(
-            desk,
-            &self.xid,
-            self.consent,
-        )
+        let plan = "This rolls the transaction back: its branches are undone, and its messages are dropped.";
+        Proposal::new(tx, ActionKind::RollBack, plan).put(desk, &self.xid, self.consent)
     }
 }
 
@@ -87,20 +96,18 @@ impl Retry {
         let tx = &desk.api.transaction(&self.xid)?;
         let difference = choose(tx, self.difference.as_deref())?;
         let plan = match difference {
+            Some(Difference { work, if_skipped: Some(_), .. }) => {
+                &format!("This tries {work} again at once.")
+            }
             Some(_) => {
                 "This tries the undo again, and forgets earlier choices to keep or restore in this branch."
             }
             None if tx.summary.problem.is_some() => {
                 "This sends the transaction's failed orders again at once."
             }
-            None => {
-                return Err(Exit::Conflict.because(format!(
-                    "there is nothing to retry: the transaction's state is {}",
-                    tx.summary.state
-                )));
-            }
+            None => return Err(not_now("there is nothing to retry", tx)),
         };
-        Proposal { tx, action: ActionKind::Retry, difference, rows: None, plan }.put(
+        Proposal { difference, ..Proposal::new(tx, ActionKind::Retry, plan) }.put(
             desk,
             &self.xid,
             self.consent,
@@ -112,29 +119,72 @@ impl Resolve {
     pub fn run(self, desk: &Desk) -> Result {
         let tx = &desk.api.transaction(&self.xid)?;
         let Some(difference) = choose(tx, self.difference.as_deref())? else {
-            return Err(Exit::Conflict.because(format!(
-                "there is nothing to resolve: the transaction's state is {}",
-                tx.summary.state
-            )));
+            return Err(not_now("there is nothing to resolve", tx));
         };
-        let (action, plan) = match (self.restore, difference.whole_branch) {
-            (true, _) => (
-                ActionKind::Restore,
-                "This overwrites the values under NOW with those under BEFORE. The outside change is lost.",
-            ),
-            (false, false) => {
-                (ActionKind::Keep, "This leaves these rows as they are now, and undoes the rest.")
+        let Difference { work, if_skipped, whole_branch, .. } = difference;
+        let plan = match if_skipped {
+            Some(loss) if self.skip => &format!("This skips {work}. {loss}"),
+            Some(_) => {
+                return Err(Exit::Usage.because(format!("{work} has no rows to keep or restore: see --skip")));
             }
-            (false, true) => (
-                ActionKind::Keep,
-                "This leaves all of the branch's changes in place, and undoes the other branches.",
-            ),
+            None if self.skip => return Err(Exit::Usage.because("an AT branch is not skipped: see --keep")),
+            None if self.restore => {
+                "This overwrites the values under NOW with those under BEFORE. The outside change is lost."
+            }
+            None if *whole_branch => {
+                "This leaves all of the branch's changes in place, and undoes the other branches."
+            }
+            None => "This leaves these rows as they are now, and undoes the rest.",
         };
+        let action = if self.restore { ActionKind::Restore } else { ActionKind::Keep };
         let rows: Option<Vec<_>> =
             self.rows.map(|numbers| numbers.iter().map(|number| number.get() - 1).collect());
         check_fit(difference, action, rows.as_deref()).map_err(|cause| Exit::Usage.because(cause))?;
-        Proposal { tx, action, difference: Some(difference), rows, plan }.put(desk, &self.xid, self.consent)
+        let proposal = Proposal { difference: Some(difference), rows, ..Proposal::new(tx, action, plan) };
+        proposal.put(desk, &self.xid, self.consent)
     }
+}
+
+impl Abandon {
+    pub fn run(self, desk: &Desk) -> Result {
+        let tx = &desk.api.transaction(&self.xid)?;
+        if tx.summary.state == State::Active {
+            return Err(Exit::Conflict.because("the transaction is not decided: roll it back first"));
+        }
+        // Served ones count too, so that what a name stands for does not depend on who is connected.
+        let all = tx.branches.iter().map(|it| &it.resource).chain(tx.unserved.iter().map(|it| &it.resource));
+        let mut ids = all.collect::<BTreeSet<_>>().into_iter().cloned().collect();
+        cells::narrow(&mut ids, &self.resource);
+        if ids.is_empty() {
+            return Err(Exit::NotFound.because("the transaction has no branch in this resource"));
+        }
+        let id = cells::only(ids)?;
+        let Some(gone) = tx.unserved.iter().find(|it| it.resource == id) else {
+            let is_served = tx.branches.iter().any(|it| it.resource == id && it.served);
+            return Err(Exit::Conflict.because(match is_served {
+                true => format!("a connected service serves {id}, so it is not gone"),
+                false => format!("the transaction does not wait for {id}"),
+            }));
+        };
+        if !gone.may_abandon {
+            return Err(needs_operator(&id));
+        }
+        let plan = format!(
+            "This gives up {id} for this transaction, and CANNOT BE TAKEN BACK. \
+             If its service is only down, start it instead. {}",
+            gone.if_abandoned
+        );
+        let proposal = Proposal { resource: Some(id), ..Proposal::new(tx, ActionKind::Abandon, &plan) };
+        proposal.put(desk, &self.xid, self.consent)
+    }
+}
+
+fn not_now(cause: &str, tx: &Transaction) -> Failure {
+    Exit::Conflict.because(format!("{cause}: its state is {}", cells::state(&tx.summary)))
+}
+
+fn needs_operator(resource: &str) -> Failure {
+    Exit::Denied.because(format!("this needs the token of an operator of {resource}"))
 }
 
 /// The difference with this id, or else the only one, if there is one.
@@ -153,9 +203,7 @@ fn choose<'a>(tx: &'a Transaction, id: Option<&str>) -> Result<Option<&'a Differ
         }
     };
     if chosen.actions.is_empty() {
-        return Err(
-            Exit::Denied.because(format!("this needs the token of an operator of {}", chosen.resource))
-        );
+        return Err(needs_operator(&chosen.resource));
     }
     Ok(Some(chosen))
 }
@@ -183,10 +231,14 @@ fn check_fit(
     Ok(())
 }
 
-impl Proposal<'_> {
+impl<'a> Proposal<'a> {
+    fn new(tx: &'a Transaction, action: ActionKind, plan: &str) -> Self {
+        Self { tx, action, difference: None, rows: None, resource: None, plan: plan.into() }
+    }
+
     fn put(self, desk: &Desk, xid: &Xid, consent: Consent) -> Result {
-        let Self { tx, action, difference, rows, plan } = self;
-        consent.obtain(plan, |page| {
+        let Self { tx, action, difference, rows, resource, plan } = self;
+        consent.obtain(&plan, |page| {
             transactions::summarize(page, tx);
             match difference {
                 Some(difference) => difference::describe(page, difference, rows.as_deref()),
@@ -196,25 +248,19 @@ impl Proposal<'_> {
         let difference = difference.map(|shown| shown.id.clone());
         let after = desk.api.act(
             xid,
-            &Action {
-                resource: None,
-                action,
-                difference,
-                rows,
-                note: consent.note,
-                by: Some(consent::user()),
-            },
+            &Action { resource, action, difference, rows, note: consent.note, by: Some(consent::user()) },
         )?;
         desk.print(&after, |page, tx| {
-            page.line(format!("The state of {xid} is now {}.", tx.summary.state));
-            difference::offer(page, tx);
+            page.line(format!("The state of {xid} is now {}.", cells::state(&tx.summary)));
+            offers::describe(page, tx);
         })?;
+        let is_committing = after.branches.iter().any(|branch| branch.state == BranchState::Committing);
         match (after.summary.state, after.summary.problem) {
             (State::NeedsAttention, _) => {
                 Err(Exit::NeedsAttention.because("the action was taken, but the transaction needs attention"))
             }
-            (State::RollingBack, None) => {
-                Err(Exit::Unfinished.because("the action was taken, and the undo is under way"))
+            (state, None) if state == State::RollingBack || is_committing => {
+                Err(Exit::Unfinished.because("the action was taken, and phase two is under way"))
             }
             (_, Some(problem)) => {
                 Err(Exit::Unfinished.because(format!("the action was taken, but so far {problem}")))

@@ -13,7 +13,7 @@ pub(super) struct Audit {
     /// A part of the XID
     #[arg(long, value_name = "PART")]
     xid: Option<String>,
-    /// Also show the rows that each action applied to
+    /// Also show the rows or the payload that each action applied to
     #[arg(long)]
     rows: bool,
     #[command(flatten)]
@@ -49,7 +49,7 @@ fn line(entry: &AuditEntry) -> [String; 7] {
     [
         cells::time(entry.at_ms),
         entry.operator.clone(),
-        entry.action.to_string(),
+        verb(entry),
         entry.xid.clone(),
         cells::brief(&entry.name),
         entry.resource.as_deref().map(cells::resource).unwrap_or_default(),
@@ -57,12 +57,19 @@ fn line(entry: &AuditEntry) -> [String; 7] {
     ]
 }
 
-fn rows(page: &mut Page, AuditEntry { at_ms, action, xid, cause, rows, .. }: &AuditEntry) {
-    if !cause.is_empty() {
-        page.heading(format!("{} {action} {xid}: {cause}", cells::time(*at_ms)));
+/// As it was typed.
+fn verb(entry: &AuditEntry) -> String {
+    if entry.skipped { "skip".into() } else { entry.action.to_string() }
+}
+
+fn rows(page: &mut Page, entry: &AuditEntry) {
+    let AuditEntry { at_ms, xid, cause, payload, rows, .. } = entry;
+    if !cause.is_empty() || payload.is_some() {
+        page.heading(format!("{} {} {xid}: {cause}", cells::time(*at_ms), verb(entry)));
     }
+    difference::labelled(page, "Payload", payload);
     for row in rows.iter().flatten() {
-        page.line(format!("{} {} {}", row.table, row.key, row.problem));
+        page.line(difference::caption(row));
         difference::columns(page, row);
     }
 }

@@ -1,32 +1,13 @@
-//! Shows what stopped an undo, column by column.
+//! Shows what stopped an undo, column by column, or what makes a handler fail.
 
 use super::cells;
 use crate::{
     cli::terminal::Page,
-    core::view::{ActionKind, Column, Difference, Row, Transaction},
+    core::view::{Column, Difference, Mode, Row},
 };
 
 /// Longer values are put one below another, since they are never cut short.
 const SIDE_BY_SIDE_CHARS: usize = 40;
-
-/// Each difference, and the commands that the caller may answer it with.
-pub(super) fn offer(page: &mut Page, tx: &Transaction) {
-    // A shell would take an IPv6 address's brackets for a pattern.
-    let xid = Some(tx.summary.xid.clone()).filter(|xid| !xid.contains('['));
-    let xid = xid.unwrap_or_else(|| format!("'{}'", tx.summary.xid));
-    for difference in &tx.differences {
-        describe(page, difference, None);
-        if !difference.actions.is_empty() {
-            page.heading("To go on, run one of:");
-        }
-        for action in &difference.actions {
-            page.line(match action {
-                ActionKind::Retry => format!("  tutti retry {xid} --difference {}", difference.id),
-                _ => format!("  tutti resolve {xid} --difference {} --{action}", difference.id),
-            });
-        }
-    }
-}
 
 /// `chosen` limits it to these positions among the rows.
 pub(super) fn describe(page: &mut Page, difference: &Difference, chosen: Option<&[usize]>) {
@@ -36,6 +17,9 @@ pub(super) fn describe(page: &mut Page, difference: &Difference, chosen: Option<
         cells::resource(resource),
         cells::time(*seen_ms)
     ));
+    if difference.mode != Mode::At {
+        return handler(page, difference);
+    }
     page.line(cause);
     if rows.is_none() {
         page.line("Its rows are shown only to an operator of this resource.");
@@ -43,8 +27,11 @@ pub(super) fn describe(page: &mut Page, difference: &Difference, chosen: Option<
     for (at, row) in
         rows.iter().flatten().enumerate().filter(|(at, _)| chosen.is_none_or(|chosen| chosen.contains(at)))
     {
-        let limit = if row.restorable { "" } else { " (it cannot be restored)" };
-        page.heading(format!("Row {}: {} {} {}{limit}", at + 1, row.table, row.key, row.problem));
+        let limit = if row.restorable || *whole_branch { "" } else { " (it cannot be restored)" };
+        page.heading(match is_rejection(row) {
+            true => caption(row),
+            false => format!("Row {}: {}{limit}", at + 1, caption(row)),
+        });
         columns(page, row);
     }
     if *more_rows > 0 {
@@ -54,6 +41,37 @@ pub(super) fn describe(page: &mut Page, difference: &Difference, chosen: Option<
     }
     if *whole_branch {
         page.heading("It cannot be passed row by row: --keep leaves all of the branch's changes in place.");
+    }
+}
+
+fn handler(page: &mut Page, Difference { work, retrying, cause, error, payload, rows, .. }: &Difference) {
+    let course = if *retrying { "keeps failing, and is still retried" } else { "has stopped" };
+    page.line(format!("{work} {course}: {cause}"));
+    if rows.is_none() {
+        page.line("Its error and payload are shown only to an operator of this resource.");
+    }
+    labelled(page, "Error", error);
+    labelled(page, "Payload", payload);
+}
+
+/// Not in a table, since it is never cut short.
+pub(super) fn labelled(page: &mut Page, label: &str, text: &Option<String>) {
+    if let Some(text) = text {
+        page.line(format!("{:9}{text}", format!("{label}:")));
+    }
+}
+
+/// A database's own error travels as a row, since it may quote a value.
+fn is_rejection(row: &Row) -> bool {
+    row.key.is_empty() && row.columns.is_empty()
+}
+
+pub(super) fn caption(row: &Row) -> String {
+    let Row { table, key, problem, .. } = row;
+    match is_rejection(row) {
+        true if table.is_empty() => format!("The database says: {problem}"),
+        true => format!("The database says of {table}: {problem}"),
+        false => format!("{table} {key} {problem}"),
     }
 }
 

@@ -68,8 +68,14 @@ pub(super) fn resources(desk: &Desk) -> Result {
             resources.join(", "),
         ]
     };
-    let resource = |Resource { id, instances, orders_sent, orders_waiting }: &Resource| {
-        [id.clone(), instances.to_string(), orders_sent.to_string(), orders_waiting.to_string()]
+    let resource = |Resource { id, mode, instances, orders_sent, orders_waiting, .. }: &Resource| {
+        [
+            id.clone(),
+            mode.to_string(),
+            instances.to_string(),
+            orders_sent.to_string(),
+            orders_waiting.to_string(),
+        ]
     };
     desk.print(&desk.api.get("resources")?, |page, Estate { services, resources }| {
         if services.is_empty() {
@@ -80,7 +86,7 @@ pub(super) fn resources(desk: &Desk) -> Result {
         if !resources.is_empty() {
             page.line("");
             page.table(
-                ["RESOURCE", "INSTANCES", "ORDERS SENT", "ORDERS WAITING"],
+                ["RESOURCE", "MODE", "INSTANCES", "ORDERS SENT", "ORDERS WAITING"],
                 resources.iter().map(resource),
             );
         }

@@ -9,6 +9,7 @@ mod consent;
 mod difference;
 mod estate;
 mod locks;
+mod offers;
 mod orphans;
 mod transactions;
 
@@ -35,20 +36,22 @@ enum Task {
     },
     /// Show who holds and who waits for each lock, and the hottest rows
     Locks(locks::Locks),
-    /// List the connected services and their databases
+    /// List the connected services and their databases and handlers
     Resources,
     /// Roll back a transaction that is not decided
     Rollback(actions::Rollback),
-    /// Try a stuck undo again, or send failed orders again at once
+    /// Try a stuck or failing branch again, or send failed orders again at once
     Retry(actions::Retry),
-    /// Settle a stuck undo: keep the current data, or restore the old
+    /// Settle a stuck undo by keeping or restoring its rows, or skip a branch of another mode
     Resolve(actions::Resolve),
-    /// List undo rows that belong to no open transaction
+    /// Finish a decided transaction without a resource that is gone for good
+    Abandon(actions::Abandon),
+    /// List undo rows and fence rows that belong to no open transaction
     Orphans {
-        /// A database's name or resource id [default: all that are served]
+        /// A resource's name or id [default: all that are served and have a database]
         resource: Option<String>,
     },
-    /// Delete an orphan's undo rows
+    /// Delete an orphan's undo rows or fence row
     Discard(orphans::Discard),
     /// List what operators have done, the newest first
     Audit(audit::Audit),
@@ -98,6 +101,7 @@ pub(super) fn run(matches: &ArgMatches, options: &ArgMatches) -> Result {
         Task::Rollback(rollback) => rollback.run(desk),
         Task::Retry(retry) => retry.run(desk),
         Task::Resolve(resolve) => resolve.run(desk),
+        Task::Abandon(abandon) => abandon.run(desk),
         Task::Orphans { resource } => orphans::list(desk, resource.as_deref()),
         Task::Discard(discard) => discard.run(desk),
         Task::Audit(audit) => audit.run(desk),

@@ -13,7 +13,7 @@ use crate::{
         failure::{Exit, Result},
         terminal::Page,
     },
-    core::view::{self, Estate, Orphan, OrphanList},
+    core::view::{self, Estate, Mode, Orphan, OrphanList},
 };
 
 /// What one resource answered.
@@ -25,22 +25,17 @@ struct Finding {
     error: Option<String>,
 }
 
-/// The ids of the served resources: all, or those with this name, or this start of an id.
+/// The ids of the served resources that have a database: all, or those with this name, or this start of an id.
 fn served(desk: &Desk, wanted: Option<&str>) -> Result<Vec<String>> {
     let Estate { resources, .. } = desk.api.get("resources")?;
-    let mut ids: Vec<_> = resources.into_iter().filter(|it| it.instances > 0).map(|it| it.id).collect();
+    let mut ids: Vec<_> =
+        resources.into_iter().filter(|it| it.instances > 0 && it.has_database).map(|it| it.id).collect();
     let Some(wanted) = wanted else { return Ok(ids) };
-    if ids.iter().any(|id| id == wanted) {
-        return Ok(vec![wanted.into()]);
-    }
-    ids.retain(|id| {
-        id.strip_prefix(wanted)
-            .is_some_and(|rest| rest.starts_with('/') || (wanted.contains('/') && !rest.contains('/')))
-    });
+    cells::narrow(&mut ids, wanted);
     if ids.is_empty() {
-        return Err(
-            Exit::NotFound.because("no connected service serves this resource: see `tutti resources`")
-        );
+        return Err(Exit::NotFound.because(
+            "no connected service serves this resource, or it has no database: see `tutti resources`",
+        ));
     }
     Ok(ids)
 }
@@ -71,15 +66,15 @@ pub(super) fn list(desk: &Desk, wanted: Option<&str>) -> Result {
                     "{resource}: not known, since {}",
                     error.as_deref().unwrap_or_default()
                 )),
-                Some(OrphanList { orphans, more: false }) if orphans.is_empty() => {
+                Some(OrphanList { orphans, more: false, .. }) if orphans.is_empty() => {
                     page.heading(format!("{resource}: no orphans"))
                 }
-                Some(OrphanList { orphans, more }) => {
+                Some(OrphanList { mode, orphans, more }) => {
                     page.heading(format!(
                         "{resource}:{}",
                         if *more { " there may be more than these" } else { "" }
                     ));
-                    tabulate(page, orphans);
+                    tabulate(page, *mode, orphans);
                 }
             }
         }
@@ -87,21 +82,21 @@ pub(super) fn list(desk: &Desk, wanted: Option<&str>) -> Result {
     outcome
 }
 
-fn tabulate(page: &mut Page, orphans: &[Orphan]) {
-    let row = |Orphan { branch, xid, created_ms, undone }: &Orphan| {
-        [
-            branch.clone(),
-            xid.clone(),
-            cells::time(*created_ms),
-            if *undone { "undone" } else { "in place" }.into(),
-        ]
+fn tabulate(page: &mut Page, mode: Mode, orphans: &[Orphan]) {
+    let [title, done, not_done] = match mode {
+        // An XA branch's fence row shows only once it has committed.
+        Mode::At | Mode::Xa => ["ITS CHANGES", "undone", "in place"],
+        _ => ["PHASE TWO", "done", "not done"],
     };
-    page.table(["BRANCH", "XID", "WRITTEN", "ITS CHANGES"], orphans.iter().map(row));
+    let row = |Orphan { branch, xid, created_ms, undone }: &Orphan| {
+        [branch.clone(), xid.clone(), cells::time(*created_ms), if *undone { done } else { not_done }.into()]
+    };
+    page.table(["BRANCH", "XID", "WRITTEN", title], orphans.iter().map(row));
 }
 
 #[derive(Args)]
 pub(super) struct Discard {
-    /// The database's name or resource id
+    /// The resource's name or id
     resource: String,
     /// The orphan's branch, as `tutti orphans` lists it
     branch: Uuid,
@@ -111,24 +106,21 @@ pub(super) struct Discard {
 
 impl Discard {
     pub fn run(self, desk: &Desk) -> Result {
-        let several =
-            |ids: Vec<String>| Exit::Usage.because(format!("choose one of the resources {}", ids.join(", ")));
-        let [resource] = served(desk, Some(&self.resource))?.try_into().map_err(several)?;
-        let (branch, mut orphans) = (self.branch.to_string(), ask(desk, &resource)?.orphans);
+        let resource = cells::only(served(desk, Some(&self.resource))?)?;
+        let (branch, OrphanList { mode, mut orphans, .. }) = (self.branch.to_string(), ask(desk, &resource)?);
         orphans.retain(|orphan| orphan.branch == branch);
         if orphans.is_empty() {
             return Err(Exit::NotFound.because("the branch is not among those that `tutti orphans` lists"));
         }
-        self.consent.obtain(
-            "This deletes the branch's undo rows for good. The data stays as it is now.",
-            |page| {
-                page.line(format!("{resource}:"));
-                tabulate(page, &orphans);
-            },
-        )?;
+        let (rows, are) = if mode == Mode::At { ("undo rows", "are") } else { ("fence row", "is") };
+        let plan = format!("This deletes the branch's {rows} for good. The data stays as it is now.");
+        self.consent.obtain(&plan, |page| {
+            page.line(format!("{resource}:"));
+            tabulate(page, mode, &orphans);
+        })?;
         let discard = view::Discard { resource, branch, note: self.consent.note, by: Some(consent::user()) };
         desk.print(&desk.api.post("orphans/discard", &discard)?, |page, Orphan { branch, .. }| {
-            page.line(format!("The undo rows of branch {branch} are deleted."));
+            page.line(format!("The {rows} of branch {branch} {are} deleted."));
         })
     }
 }

@@ -5,7 +5,7 @@ use clap::{
     builder::{PossibleValuesParser, TypedValueParser},
 };
 
-use super::{Desk, api::Paging, cells, difference};
+use super::{Desk, api::Paging, cells, offers};
 use crate::{
     cli::{failure::Result, terminal::Page},
     core::view::{Branch, Moment, State, Summary, Transaction, TransactionList, TransactionQuery},
@@ -89,7 +89,7 @@ fn tabulate(page: &mut Page, list: &TransactionList) {
         [
             tx.xid.clone(),
             cells::brief(&tx.name),
-            tx.state.to_string(),
+            cells::state(tx),
             tx.began_ms.map(cells::time).unwrap_or_default(),
             tx.branch_count.to_string(),
             tx.problem.clone().unwrap_or_default(),
@@ -111,7 +111,7 @@ pub(super) fn summarize(page: &mut Page, Transaction { summary: tx, reason, dead
         ("XID", tx.xid.clone()),
         ("Name", tx.name.clone()),
         ("Service", tx.application.clone().unwrap_or_default()),
-        ("State", format!("{}{}", tx.state, if tx.settled { " (settled)" } else { "" })),
+        ("State", format!("{}{}", cells::state(tx), if tx.settled { " (settled)" } else { "" })),
         ("Began", time(tx.began_ms)),
         ("Times out", time(*deadline_ms)),
         ("Decided", time(tx.decided_ms)),
@@ -132,6 +132,7 @@ pub(super) fn branches(page: &mut Page, tx: &Transaction) {
         let service = cells::brief(branch.application.as_deref().unwrap_or_default());
         [
             branch.number.to_string(),
+            branch.mode.to_string(),
             cells::resource(&branch.resource),
             service,
             branch.state.to_string(),
@@ -139,7 +140,7 @@ pub(super) fn branches(page: &mut Page, tx: &Transaction) {
         ]
     };
     page.line("");
-    page.table(["BRANCH", "RESOURCE", "SERVICE", "STATE", "LOCKS"], tx.branches.iter().map(row));
+    page.table(["BRANCH", "MODE", "RESOURCE", "SERVICE", "STATE", "LOCKS"], tx.branches.iter().map(row));
     if tx.summary.branch_count > tx.branches.len() {
         page.line(format!("and {} more branches", tx.summary.branch_count - tx.branches.len()));
     }
@@ -161,5 +162,5 @@ pub(super) fn describe(page: &mut Page, tx: &Transaction) {
         page.line("");
         page.table(["TIME", "BRANCH", "EVENT"], tx.timeline.iter().map(row));
     }
-    difference::offer(page, tx);
+    offers::describe(page, tx);
 }

@@ -1,8 +1,13 @@
 //! Describes one transaction.
 
+use std::collections::BTreeMap;
+
 use tutti_proto::v1::{Action, Mode};
 
-use super::{Sight, lock_name, rows, shown};
+use super::{
+    Sight, lock_name, rows, shown,
+    words::{deeds_of, loss_of, name_of, task_of, work_of},
+};
 use crate::core::{
     Core, TxId,
     dispatch::Job,
@@ -14,35 +19,10 @@ use crate::core::{
 
 const SHOWN_BRANCHES: usize = 1000;
 const SHOWN_LOCKS: usize = 20;
+const SHOWN_RESOURCES: usize = 100;
 
 /// How many bytes of payloads one description has. The branch that passes it is the last to show its own.
 const SHOWN_PAYLOAD_BYTES: usize = 1 << 20;
-
-fn work_of(mode: Mode, action: Action) -> &'static str {
-    match (mode, action) {
-        (_, Action::Probe) => "the check of phase one",
-        (Mode::At, Action::Rollback) => "the undo",
-        (Mode::At, _) => "the deletion of the undo rows",
-        (Mode::Tcc, Action::Commit) => "the confirm",
-        (Mode::Tcc, Action::Rollback) => "the cancel",
-        (Mode::Saga, Action::Rollback) => "the compensation",
-        (Mode::Xa, Action::Commit) => "the XA commit",
-        (Mode::Xa, Action::Rollback) => "the XA rollback",
-        (Mode::Message, _) => "the delivery",
-        _ => "the deletion of the fence row",
-    }
-}
-
-/// What a branch has done when it is registered, when it reports, and after a commit and a rollback.
-fn deeds_of(mode: view::Mode) -> [&'static str; 4] {
-    match mode {
-        view::Mode::At => ["wrote in", "committed locally in", "cleaned up in", "undone in"],
-        view::Mode::Tcc => ["registered for", "tried", "confirmed", "cancelled"],
-        view::Mode::Saga => ["registered for", "ran", "cleaned up after", "compensated"],
-        view::Mode::Xa => ["wrote in", "prepared in", "committed in", "rolled back in"],
-        view::Mode::Message => ["scheduled for", "scheduled for", "delivered to", "dropped for"],
-    }
-}
 
 impl From<Mode> for view::Mode {
     fn from(mode: Mode) -> Self {
@@ -54,11 +34,6 @@ impl From<Mode> for view::Mode {
             Mode::Message => Self::Message,
         }
     }
-}
-
-/// A resource's id without its UUID.
-fn database(resource: &str) -> &str {
-    resource.rsplit_once('/').map_or(resource, |(name, _)| name)
 }
 
 impl Core {
@@ -82,7 +57,34 @@ impl Core {
                 .iter()
                 .map(|stuck| difference(tx, stuck, sight, &mut payload_bytes))
                 .collect(),
+            unserved: self.unserved(tx, sight),
         })
+    }
+
+    fn unserved(&self, tx: &Transaction, sight: Sight) -> Vec<view::Unserved> {
+        let (decision, mut needs) = (tx.job(0).action, BTreeMap::new());
+        let is_waiting = |branch: &&Branch| {
+            tx.is_decided()
+                && branch.stage != Stage::Finished
+                && !is_abandoned(branch)
+                && !self.dispatcher.is_served(&branch.resource)
+        };
+        for branch in tx.branches.iter().filter(is_waiting) {
+            let (count, mode, action) =
+                needs.entry(&*branch.resource).or_insert((0, branch.mode, Action::Forget));
+            *count += 1;
+            if branch.stage.is_pending() && branch.takes_effect_by(decision) {
+                (*mode, *action) = (branch.mode, decision);
+            }
+        }
+        let describe = |(resource, (branch_count, mode, action)): (&str, (_, Mode, _))| view::Unserved {
+            resource: resource.into(),
+            mode: mode.into(),
+            branch_count,
+            if_abandoned: loss_of(mode, action),
+            may_abandon: sight(resource),
+        };
+        needs.into_iter().take(SHOWN_RESOURCES).map(describe).collect()
     }
 
     /// Whether an open transaction has an order under way that does not need attention.
@@ -92,7 +94,7 @@ impl Core {
             .any(|(number, it)| it.stage == Stage::Registered && self.dispatcher.job_of(id, number).is_some())
     }
 
-    /// Each undo that waits for an operator, as its transaction and the id of its difference.
+    /// Each branch that needs attention, as its transaction and the id of its difference.
     pub fn needing_attention(&self) -> impl Iterator<Item = (TxId, u64)> {
         self.needs_attention
             .iter()
@@ -116,7 +118,13 @@ impl Core {
 
     pub(super) fn problem(&self, tx: &Transaction) -> Option<String> {
         if let Some(stuck) = tx.stuck.first() {
-            return Some(stuck.message.clone());
+            let Branch { mode, resource, .. } = &tx.branches[stuck.branch as usize];
+            let (task, message) = (task_of(*mode, tx.job(0).action, resource), &stuck.message);
+            return Some(match mode {
+                Mode::At => message.clone(),
+                _ if stuck.failing => format!("{task} keeps failing: {message}"),
+                _ => format!("{task} has stopped: {message}"),
+            });
         }
         if tx.phase == Phase::Active {
             let (_, obstacle) =
@@ -126,12 +134,14 @@ impl Core {
         let mut unfinished = (0..).zip(&tx.branches).filter(|(_, branch)| branch.stage != Stage::Finished);
         unfinished.find_map(|(number, branch)| {
             let Job { action, .. } = self.dispatcher.job_of(tx.owner.tx, number)?;
-            let (work, database) = (work_of(branch.mode, action), database(&branch.resource));
             if !self.dispatcher.is_served(&branch.resource) {
-                return Some(format!("{work} waits for a service that serves {database} to connect"));
+                let (work, name) = (work_of(branch.mode, action), name_of(&branch.resource));
+                return Some(format!("{work} waits for a service that serves {name} to connect"));
             }
             match &tx.incidents.iter().rfind(|incident| incident.is_failure_of(number, action))?.what {
-                What::Failed { message, .. } => Some(format!("{work} in {database} fails: {message}")),
+                What::Failed { message, .. } => {
+                    Some(format!("{} fails: {message}", task_of(branch.mode, action, &branch.resource)))
+                }
                 _ => None,
             }
         })
@@ -167,6 +177,9 @@ impl Core {
             _ if branch.reported => BranchState::Ready,
             _ => BranchState::Registered,
         };
+        // It is dropped by the decision itself.
+        let dropped_after_ms =
+            (branch.is_message() && tx.phase == Phase::RollingBack).then_some(tx.decided_after_ms);
         view::Branch {
             number,
             id: branch.id.to_string(),
@@ -177,7 +190,7 @@ impl Core {
             state,
             registered_ms: tx.unix_ms(branch.registered_after_ms),
             reported_ms: branch.reported_after_ms.map(|ms| tx.unix_ms(ms)),
-            finished_ms: branch.finished_after_ms.map(|ms| tx.unix_ms(ms)),
+            finished_ms: branch.finished_after_ms.or(dropped_after_ms).map(|ms| tx.unix_ms(ms)),
             lock_count: branch.lock_count as usize,
             locks: self.lock_names(branch).take(SHOWN_LOCKS).map(|names| lock_name(names, sight)).collect(),
         }
@@ -186,12 +199,17 @@ impl Core {
     fn timeline(&self, tx: &Transaction, branches: &[view::Branch]) -> Vec<Moment> {
         let moment = |at_ms, kind, branch, text: String| Moment { at_ms, until_ms: None, kind, branch, text };
         let mut moments = vec![moment(tx.opened.began_unix_ms, MomentKind::Began, None, "began".into())];
-        for branch in branches {
-            let (number, database) = (Some(branch.number), database(&branch.resource));
-            let [registered, reported, committed, undone] = deeds_of(branch.mode);
+        for (branch, own) in branches.iter().zip(&tx.branches) {
+            let (number, name) = (Some(branch.number), name_of(&branch.resource));
+            let [registered, reported, committed, undone] = deeds_of(own.mode);
             let ending = match branch.state {
+                BranchState::Resolved if is_abandoned(own) => "finished without",
+                BranchState::Resolved if own.mode == Mode::At => "resolved in",
+                BranchState::Resolved => "skipped",
+                BranchState::Committed if is_abandoned(own) && !own.takes_effect_by(Action::Commit) => {
+                    "finished without"
+                }
                 BranchState::Committed => committed,
-                BranchState::Resolved => "resolved in",
                 _ => undone,
             };
             for (at_ms, kind, verb) in [
@@ -199,7 +217,7 @@ impl Core {
                 (branch.reported_ms, MomentKind::Reported, reported),
                 (branch.finished_ms, MomentKind::Finished, ending),
             ] {
-                moments.extend(at_ms.map(|at_ms| moment(at_ms, kind, number, format!("{verb} {database}"))));
+                moments.extend(at_ms.map(|at_ms| moment(at_ms, kind, number, format!("{verb} {name}"))));
             }
         }
         if tx.is_decided() {
@@ -255,17 +273,23 @@ impl Core {
     }
 }
 
+fn is_abandoned(branch: &Branch) -> bool {
+    branch.review.as_ref().is_some_and(|review| review.abandoned)
+}
+
 fn difference(tx: &Transaction, stuck: &Stuck, sight: Sight, payload_bytes: &mut usize) -> view::Difference {
     let Branch { resource, mode, payload, .. } = &tx.branches[stuck.branch as usize];
     let payload = if *payload_bytes < SHOWN_PAYLOAD_BYTES { &payload[..] } else { &[] };
     *payload_bytes += payload.len();
-    let is_operator = sight(resource);
+    let (is_operator, action) = (sight(resource), tx.job(0).action);
     view::Difference {
         id: stuck.name(),
         branch: stuck.branch + 1,
         resource: resource.to_string(),
         cause: stuck.message.clone(),
         mode: (*mode).into(),
+        work: work_of(*mode, action).into(),
+        if_skipped: (*mode != Mode::At).then(|| loss_of(*mode, action)),
         retrying: stuck.failing,
         error: shown(stuck.detail.as_bytes(), resource, sight),
         payload: shown(payload, resource, sight),

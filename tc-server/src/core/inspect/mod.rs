@@ -3,6 +3,7 @@
 mod detail;
 mod locks;
 mod search;
+mod words;
 
 pub use self::{locks::LockSearch, search::Search};
 use super::{Core, TxId, view};
@@ -124,6 +125,8 @@ impl Core {
                 at_ms: entry.at_unix_ms,
                 operator: entry.operator.clone(),
                 action,
+                skipped: action == view::ActionKind::Keep
+                    && view::Mode::of_resource(&entry.resource).0 != view::Mode::At,
                 xid: entry.xid.clone(),
                 name: entry.name.clone(),
                 resource: Some(entry.resource.clone()).filter(|resource| !resource.is_empty()),

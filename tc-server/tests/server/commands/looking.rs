@@ -29,10 +29,15 @@ async fn a_stuck_rollback_is_shown_column_by_column() {
     let id = shell.difference(&xid).await;
     shell.run("status").await.prints(&[&shell.tc.url, "Need attention: 1", "tutti list --problem"]);
     shell.run("list").await.prints(&[&format!("{xid} pay needs_attention"), "somebody else changed a row"]);
-    shell.run("resources").await.prints(&["SERVICE", "127.0.0.1", "RESOURCE INSTANCES", "db/1 1 0 0"]);
+    shell.run("resources").await.prints(&[
+        "SERVICE",
+        "127.0.0.1",
+        "RESOURCE MODE INSTANCES",
+        "db/1 at 1 0 0",
+    ]);
     shell.run(&format!("show {xid}")).await.prints(&[
         "State: needs_attention",
-        "1 db/1 stuck t \"7\"",
+        "1 at db/1 stuck t \"7\"",
         "decided to roll back: enough",
         &format!("Difference {id} in branch 1"),
         "Row 1: t 7 was changed",
@@ -41,6 +46,24 @@ async fn a_stuck_rollback_is_shown_column_by_column() {
         "NOW\n balance \"100\" \"70\" \"70\"",
         &format!("tutti resolve {xid} --difference {id} --restore"),
     ]);
+}
+
+#[tokio::test]
+async fn a_rejection_by_the_database_is_not_shown_as_a_row() {
+    let (shell, mut service) = Shell::open().await;
+    for (table, words) in
+        [("", "The database says: no such table\n"), ("t", "The database says of t: no such table\n")]
+    {
+        let xid = service.write("pay", "db/1", &format!("7{table}")).await.xid;
+        service.ask(doom(&xid)).await.unwrap();
+        let rejection =
+            v1::RowConflict { table: table.into(), problem: "no such table".into(), ..Default::default() };
+        let order = service.order().await;
+        service.answer(&order, v1::OrderResult { fingerprint: vec![1], ..stuck(vec![rejection]) });
+        eventually(async || service.status(&xid).await.needs_attention).await;
+        let shown = shell.run(&format!("show {xid}")).await;
+        assert!(!shown.prints(&[words]).out.contains("Row 1"), "{shown:?}");
+    }
 }
 
 #[tokio::test]

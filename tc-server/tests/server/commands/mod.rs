@@ -3,6 +3,7 @@
 mod acting;
 mod connecting;
 mod looking;
+mod modes;
 mod text;
 
 use std::process::{Command, Output};

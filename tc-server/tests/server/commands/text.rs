@@ -2,11 +2,11 @@
 
 use super::*;
 
-const HOSTILE: &str = "a\x1b[2J\r\n\x07\u{9b}\u{202e}\u{2066}z";
-const ESCAPED: &str = r"a\u{1b}[2J\r\n\u{7}\u{9b}\u{202e}\u{2066}z";
+pub const HOSTILE: &str = "a\x1b[2J\r\n\x07\u{9b}\u{202e}\u{2066}z";
+pub const ESCAPED: &str = r"a\u{1b}[2J\r\n\u{7}\u{9b}\u{202e}\u{2066}z";
 
 #[track_caller]
-fn assert_inert(ran: &Ran) {
+pub(super) fn assert_inert(ran: &Ran) {
     let is_inert = |c: char| c == '\n' || c == ' ' || c.is_ascii_graphic();
     assert!(ran.out.chars().chain(ran.err.chars()).all(is_inert), "{ran:?}");
 }

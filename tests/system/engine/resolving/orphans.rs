@@ -37,7 +37,7 @@ async fn orphans_are_listed_and_discarded<DB: Driver>(db: TestDb) {
     let tc = TestTc::start().await;
     let bank = Bank { pool: tc.at_pool::<DB>(&db).await, db, tc };
     let (api, open) = (Api::of(&bank.tc.server), bank.holding(&add(3, 3)).await);
-    let (resource, OrphanList { orphans, more }) = listed(&api).await;
+    let (resource, OrphanList { orphans, more, .. }) = listed(&api).await;
     let shown = Vec::from_iter(orphans.iter().map(|orphan| (&orphan.xid, orphan.undone)));
     assert_eq!((shown, more), (vec![(&xids[0], false), (&xids[1], true)], false));
     let now_ms = UNIX_EPOCH.elapsed().unwrap().as_millis() as u64;
@@ -70,7 +70,7 @@ async fn a_long_undo_table_is_listed_in_the_order_of_its_ids<DB: Driver>(db: Tes
         .await;
 
     let api = Api::of(&bank.tc.server);
-    let (resource, OrphanList { orphans, more }) = listed(&api).await;
+    let (resource, OrphanList { orphans, more, .. }) = listed(&api).await;
     assert!(
         more && orphans
             .iter()
