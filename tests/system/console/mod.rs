@@ -3,6 +3,7 @@
 mod access;
 mod browser;
 mod looking;
+mod modes;
 mod resolving;
 
 use sqlx::Sqlite;
