@@ -19,10 +19,11 @@ impl Core {
             return refuse("the transaction waits for nothing in a resource with this id");
         }
         let position = self.outbox.append(id, Change::Abandoned(resource.into()));
-        open(&mut self.transactions, id).position = position;
+        let tx = open(&mut self.transactions, id);
+        (tx.position, tx.mandate) = (position, position);
         for (number, was_stuck) in branches {
             if was_stuck {
-                open(&mut self.transactions, id).start(number as usize, position, &mut self.outbox);
+                open(&mut self.transactions, id).start(number as usize, &mut self.outbox);
             } else if let Some(job) = self.dispatcher.job_of(id, number) {
                 self.finish_job(job);
                 self.outbox.start_job(position, job);

@@ -159,6 +159,10 @@ impl Core {
     fn withdraw_server(&mut self, id: SessionId, name: &str) {
         let Some(resource) = self.dispatcher.resources.get_mut(name) else { return };
         let gone = resource.servers.extract_if(.., |server| server.session == id).next();
+        if resource.servers.is_empty() {
+            let queued: Vec<_> = resource.queue.values().copied().collect();
+            queued.into_iter().for_each(|job| self.expect_handler(job));
+        }
         for job in gone.into_iter().flat_map(|server| server.in_flight) {
             self.send_again(job);
         }
@@ -190,6 +194,12 @@ impl Core {
     }
 
     /// A handler that no service has may be a misspelt name, and would keep its transaction open for ever.
+    fn expect_handler(&mut self, job: Job) {
+        if self.transactions[&job.tx].branches[job.branch as usize].runs_handler_for(job.action) {
+            self.start_timer(self.limits.order_patience_ms, Timer::Unserved(job));
+        }
+    }
+
     pub(super) fn miss_handler(&mut self, job: Job) {
         if self.dispatcher.errands.contains_key(&job) {
             let resource = &self.transactions[&job.tx].branches[job.branch as usize].resource;
@@ -296,8 +306,8 @@ impl Core {
             None => {
                 let turn = (job.action != Action::Probe && !branch.takes_effect_by(job.action), arrival);
                 resource.queue.insert(turn, job);
-                if resource.servers.is_empty() && branch.runs_handler_for(job.action) {
-                    self.start_timer(self.limits.order_patience_ms, Timer::Unserved(job));
+                if resource.servers.is_empty() {
+                    self.expect_handler(job);
                 }
                 Place::Queued(turn)
             }

@@ -245,7 +245,10 @@ impl Core {
             Event::Request(session, Request { id, body }) => {
                 let caller = Caller { session, request: id };
                 if let Err(fault) = self.request(caller, body) {
-                    self.outbox.refuse(caller, fault);
+                    // Until its outcome is stored, a crash could bring the transaction back undecided.
+                    let after =
+                        if fault.code() == FaultCode::UnknownTransaction { self.last_settled } else { 0 };
+                    self.outbox.reply(after, caller, reply::Body::Fault(fault));
                 }
             }
             Event::Operation(request, operation) => {

@@ -28,7 +28,11 @@ impl Branch {
 
     /// Whether this order changes data, and does not just ask or tidy up.
     pub fn takes_effect_by(&self, action: Action) -> bool {
-        action == Action::Rollback || (action == Action::Commit && (self.commits_late() || self.is_message()))
+        match action {
+            Action::Commit => self.commits_late() || self.is_message(),
+            Action::Rollback => !self.is_message(),
+            _ => false,
+        }
     }
 
     /// Whether this order runs a user's code.

@@ -188,10 +188,10 @@ impl Core {
                 tx.note(now, now, acted(Some(job.branch), verb));
                 let ruled = Ruled { branch: job.branch, rulings };
                 let position = self.outbox.append(id, Change::Ruled(ruled.clone()));
-                tx.position = position;
+                (tx.position, tx.mandate) = (position, position);
                 self.finish_job(job);
                 self.apply_ruling(id, ruled);
-                if skips { self.done(job, position) } else { self.outbox.start_job(position, job) }
+                if skips { self.done(job) } else { self.outbox.start_job(position, job) }
             }
         }
         Ok(())

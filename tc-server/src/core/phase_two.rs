@@ -22,7 +22,7 @@ impl Core {
         match branch.review.as_ref().is_some_and(|review| review.abandoned) {
             _ if !is_wanted => {}
             false => self.post(job),
-            true if branch.takes_effect_by(job.action) => self.done(job, 0),
+            true if branch.takes_effect_by(job.action) => self.done(job),
             true => self.finished(job),
         }
     }
@@ -79,7 +79,7 @@ impl Core {
                     OrderResult { message, fingerprint: OWN_OBSTACLE.into(), ..OrderResult::default() },
                 );
             }
-            _ => self.done(job, 0),
+            _ => self.done(job),
         }
     }
 

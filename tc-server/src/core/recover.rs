@@ -67,9 +67,7 @@ impl Core {
             let is_due = |number: u32| {
                 let branch = tx.branches.get(number as usize).filter(|branch| branch.stage.is_due());
                 let action = tx.job(number as usize).action;
-                let is_dropped = |branch: &Branch| branch.is_message() && tx.phase == Phase::RollingBack;
-                tx.is_decided()
-                    && branch.is_some_and(|branch| branch.takes_effect_by(action) && !is_dropped(branch))
+                tx.is_decided() && branch.is_some_and(|branch| branch.takes_effect_by(action))
             };
             match change {
                 Change::Registered(registered) if !tx.is_decided() => {

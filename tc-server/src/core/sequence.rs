@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use tutti_proto::v1::Action;
 
 use super::{
-    Core, Position, TxId,
+    Core, TxId,
     dispatch::Job,
     open,
     outbox::Outbox,
@@ -28,20 +28,20 @@ impl Transaction {
         self.phase == Phase::RollingBack || branch.commits_late()
     }
 
-    /// Orders a branch to carry out the decision once `after` is durable, unless it waits for an operator.
-    pub fn start(&mut self, branch: usize, after: Position, outbox: &mut Outbox) {
+    /// Orders a branch to carry out the decision, unless it waits for an operator.
+    pub fn start(&mut self, branch: usize, outbox: &mut Outbox) {
         if self.branches[branch].stage.is_due() {
             self.awaited += usize::from(self.awaits(&self.branches[branch]));
-            outbox.start_job(after, self.job(branch));
+            outbox.start_job(self.mandate, self.job(branch));
         }
     }
 
     /// Starts whatever follows the wave that has ended.
-    fn advance(&mut self, after: Position, outbox: &mut Outbox) {
+    fn advance(&mut self, outbox: &mut Outbox) {
         if self.phase == Phase::Committed {
             for number in 0..self.branches.len() {
                 if self.branches[number].is_message() {
-                    self.start(number, after, outbox);
+                    self.start(number, outbox);
                 }
             }
             return;
@@ -59,12 +59,12 @@ impl Transaction {
                     firsts.push(number);
                 }
             }
-            firsts.into_iter().for_each(|number| self.start(number, after, outbox));
+            firsts.into_iter().for_each(|number| self.start(number, outbox));
         }
     }
 
     /// Starts what waited for a branch that is done.
-    fn follow(&mut self, number: usize, after: Position, outbox: &mut Outbox) {
+    fn follow(&mut self, number: usize, outbox: &mut Outbox) {
         let branch = &self.branches[number];
         if !self.wave.contains(&number) || branch.is_message() {
             return;
@@ -74,12 +74,12 @@ impl Transaction {
                 other.stage.is_pending() && !other.undoes_at_once() && other.resource == branch.resource
             };
             if let Some(next) = self.branches[self.wave.start..number].iter().rposition(is_next) {
-                self.start(self.wave.start + next, after, outbox);
+                self.start(self.wave.start + next, outbox);
             }
         }
         self.wave_left -= 1;
         if self.wave_left == 0 {
-            self.advance(after, outbox);
+            self.advance(outbox);
         }
     }
 }
@@ -95,6 +95,7 @@ impl Core {
         } else {
             self.locks.start_rollback(tx.owner, tx.branches.iter().flat_map(|branch| &branch.locks));
         }
+        tx.mandate = tx.position;
         tx.wave = if commits { 0 } else { count }..count;
         for number in 0..count {
             let (job, branch) = (tx.job(number), &mut tx.branches[number]);
@@ -107,19 +108,18 @@ impl Core {
                 self.outbox.start_job(tx.position, Job { action: Action::Forget, ..job });
             } else if commits || branch.undoes_at_once() {
                 tx.wave_left += usize::from(commits && branch.commits_late());
-                tx.start(number, tx.position, &mut self.outbox);
+                tx.start(number, &mut self.outbox);
             }
         }
         if tx.unfinished == 0 {
             self.settle(id);
         } else if tx.wave_left == 0 {
-            tx.advance(tx.position, &mut self.outbox);
+            tx.advance(&mut self.outbox);
         }
     }
 
-    /// Records that a branch has carried out the decision, and starts what waited for it once `after` is durable.
-    /// A branch's own word needs no flush: it would say the same again.
-    pub(super) fn done(&mut self, job: Job, after: Position) {
+    /// Records that a branch has carried out the decision, and starts what waited for it.
+    pub(super) fn done(&mut self, job: Job) {
         self.clear_stuck(job.tx, job.branch);
         let (tx, number) = (open(&mut self.transactions, job.tx), job.branch as usize);
         tx.position = self.outbox.append(job.tx, Change::Done(job.branch));
@@ -130,7 +130,7 @@ impl Core {
         }
         branch.release(&mut self.locks, tx.owner, tx.position);
         self.outbox.start_job(tx.position, Job { action: Action::Forget, ..job });
-        tx.follow(number, after, &mut self.outbox);
+        tx.follow(number, &mut self.outbox);
         self.stop_awaiting(job);
     }
 

@@ -151,6 +151,9 @@ pub(super) struct Transaction {
     pub deciders: Vec<Caller>,
     /// Its latest record. Whatever tells of its state waits for this.
     pub position: Position,
+    /// Its decision, or an operator's latest ruling. Orders wait for this, but not for what other branches have
+    /// answered: those would say the same again.
+    pub mandate: Position,
     /// Some branch is [`Review::overruled`].
     pub overruled: bool,
     pub application: Option<Arc<str>>,
@@ -178,6 +181,7 @@ impl Transaction {
             stuck: Vec::new(),
             deciders: Vec::new(),
             position: 0,
+            mandate: 0,
             overruled: false,
             application: None,
             decided_after_ms: 0,

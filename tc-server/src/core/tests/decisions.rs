@@ -21,7 +21,7 @@ fn nothing_tells_of_a_record_before_its_flush() {
     // Out of memory, and not yet in the store.
     w.answer(1, Verdict::Done);
     let asks = [w.status(&tx), w.commit(&tx), w.doom(&tx), w.register(&tx, 2, "x", "b", 0)];
-    assert_eq!(w.said(&asks), "- - - UnknownTransaction");
+    assert_eq!(w.said(&asks), "- - - -");
     w.flush();
     assert_eq!(w.said(&asks), "Committed Committed NotActive UnknownTransaction");
     w.assert_empty();

@@ -200,3 +200,65 @@ fn a_confirm_whose_try_has_vanished_stops() {
     assert_eq!((w.said(&[request]), w.ordered()), ("Committed".into(), "".into()));
     assert!(w.describe(&tx).differences[0].cause.contains("fence row is missing"));
 }
+
+#[test]
+fn nothing_follows_a_skip_before_it_is_durable() {
+    let mut w = World::new();
+    let tx = w.mixed(&[(Tcc, "x"), (Tcc, "y"), (Message, "x")]);
+    w.commit(&tx);
+    w.flush();
+    w.answer_and_flush(1, Verdict::Stuck);
+    w.act(&tx, ActionKind::Keep, Some(&w.describe(&tx).differences[0].id), None);
+    w.answer(2, Verdict::Done);
+    assert_eq!(w.ordered(), "");
+    assert_eq!(w.after(&[]), "Commit3");
+}
+
+#[test]
+fn nothing_follows_an_abandoned_branch_before_that_is_durable() {
+    let mut w = World::new();
+    let tx = w.mixed(&[(At, "x"), (Saga, "gone"), (Saga, "y")]);
+    w.rollback(&tx);
+    w.flush();
+    w.abandon(&tx, "gone");
+    w.answer(3, Verdict::Done);
+    assert_eq!(w.ordered(), "");
+    assert_eq!(w.after(&[]), "Rollback1");
+}
+
+#[test]
+fn a_dropped_message_is_not_skipped_work_even_after_a_restart() {
+    let mut w = World::new();
+    let tx = w.mixed(&[(At, "y"), (Saga, "x"), (Message, "x")]);
+    w.rollback(&tx);
+    w.flush();
+    w.answer_and_flush(2, Verdict::Done);
+    w.send(A, Body::Serve(v1::ServeRequest { resource: "x".into(), withdraw: true }));
+    let request = w.abandon(&tx, "x");
+    w.flush();
+    w.crash();
+    w.after(&[1]);
+    assert_eq!((w.said(&[request]), w.state(&tx)), ("Ok".into(), "RolledBack".into()));
+}
+
+#[test]
+fn a_queued_message_needs_attention_once_its_last_handler_has_gone() {
+    let mut w = World::with(Limits { max_orders_in_flight: 1, ..Limits::default() });
+    let tx = w.mixed(&[(Message, "x"), (Message, "x")]);
+    w.commit(&tx);
+    assert_eq!(w.after(&[]), "Commit1");
+    w.event(Event::Closed(A));
+    w.pass(w.limits.order_patience_ms);
+    assert_eq!(w.describe(&tx).differences.len(), 2);
+}
+
+#[test]
+fn a_transaction_is_not_called_unknown_while_a_crash_could_bring_it_back() {
+    let mut w = World::new();
+    let tx = w.mixed(&[(Message, "x")]);
+    w.rollback(&tx);
+    let request = w.register(&tx, 2, "x", "k", 0);
+    assert_eq!(w.said(&[request]), "-");
+    w.flush();
+    assert_eq!(w.said(&[request]), "UnknownTransaction");
+}

@@ -38,7 +38,7 @@ impl World {
         self.operate(tx, action)
     }
 
-    fn abandon(&mut self, tx: &Begun, resource: &str) -> u64 {
+    pub(super) fn abandon(&mut self, tx: &Begun, resource: &str) -> u64 {
         let (difference, rows, note, by) = Default::default();
         self.operate(
             tx,
