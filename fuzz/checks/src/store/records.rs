@@ -1,34 +1,37 @@
-//! The coordinator's stored records. The first four bytes steer what happens after recovery.
+//! The coordinator's stored records. The first six bytes steer what happens after recovery.
 
 use std::collections::BTreeMap;
 
 use tutti_proto::{
     PROTOCOL_VERSION, Xid,
-    v1::{self, Action, LockSet, Order, OrderResult, Request, Verdict, reply, request::Body},
+    v1::{self, Action, LockSet, Mode, Order, OrderResult, Request, Verdict, reply, request::Body},
 };
 use tutti_tc::{
     core::{
-        Core, Event, Limits, Output, RecoveryError, SessionId, Setup, Time,
+        Core, Event, Limits, Operation, Output, RecoveryError, SessionId, Setup, Time,
         record::{Change, Record},
+        view::{self, ActionKind},
     },
     store::{StoreError, decode_records, encode_records},
 };
 
 const CLIENT: SessionId = SessionId(1);
+const CHOICES: usize = 25;
+const MODES: [Mode; 4] = [Mode::Tcc, Mode::Saga, Mode::Xa, Mode::Message];
 const VERDICTS: [Verdict; 4] = [Verdict::Done, Verdict::Retry, Verdict::Absent, Verdict::Stuck];
 
 /// Any bytes are refused by name, or give a coordinator that keeps its decisions, can start again from what
 /// it stores, and finishes every transaction that does not wait for a person.
 pub fn check(input: &[u8]) {
-    let Some((choices, bytes)) = input.split_first_chunk::<4>() else { return };
+    let Some((choices, bytes)) = input.split_first_chunk::<6>() else { return };
     let records = match decode_records(bytes) {
         Ok(records) => records,
         Err(error) => return assert!(matches!(error, StoreError::Damaged(_)), "{error}"),
     };
     assert_eq!(decode_records(&encode(&records)).unwrap(), records);
     let Ok(mut node) = Node::start(records) else { return };
-    for choice in choices.iter().flat_map(|byte| [byte & 15, byte >> 4]) {
-        node.act(choice.into());
+    for &choice in choices {
+        node.act(usize::from(choice) % CHOICES);
     }
     node.finish();
 }
@@ -95,7 +98,17 @@ impl Node {
                 }
             }
             14 => self.pass(40_000),
-            _ => *self = Self::start(self.disk.clone()).expect("it recovers from what it stored"),
+            15 => *self = Self::start(self.disk.clone()).expect("it recovers from what it stored"),
+            16..20 => self.enrol(xid, MODES[choice - 16]),
+            20 => {
+                let branch_id = self.branches().pop().unwrap_or_default().branch_id;
+                let payload = "output".into();
+                self.ask(Body::Report(v1::ReportRequest { xid, branch_id, committed: true, payload }));
+            }
+            21 => self.operate(xid, ActionKind::Retry),
+            22 => self.operate(xid, ActionKind::Keep),
+            23 => self.operate(xid, ActionKind::RollBack),
+            _ => self.abandon(xid),
         }
     }
 
@@ -115,13 +128,47 @@ impl Node {
         self.ask(Body::Register(register));
     }
 
+    fn enrol(&mut self, xid: String, mode: Mode) {
+        let (branch_id, resource) = ((self.disk.len() as u128).to_le_bytes().into(), "a".into());
+        let (mode, payload) = (mode.into(), "arguments".into());
+        self.ask(Body::Register(v1::RegisterRequest {
+            xid,
+            branch_id,
+            resource,
+            mode,
+            payload,
+            ..Default::default()
+        }));
+    }
+
+    /// Acts on the transaction's first difference, or gives up the last stored resource.
+    fn operate(&mut self, xid: String, action: ActionKind) {
+        let stuck = Xid::id_of(&xid).ok().and_then(|tx| self.core.stuck_branches(tx).first());
+        let (difference, resource) = match action {
+            ActionKind::Abandon => (None, self.branches().pop().map(|branch| branch.resource)),
+            _ => (stuck.map(|stuck| stuck.name()), None),
+        };
+        let action = view::Action { action, difference, resource, rows: None, note: None, by: None };
+        let operation = Operation { operator: "op".into(), xid, resource: String::new(), action };
+        self.handle(Event::Operation(1, operation.into()));
+    }
+
+    /// Only a resource that nobody serves can be given up.
+    fn abandon(&mut self, xid: String) {
+        let Some(resource) = self.branches().pop().map(|branch| branch.resource) else { return };
+        self.ask(Body::Serve(v1::ServeRequest { resource: resource.clone(), withdraw: true }));
+        self.operate(xid, ActionKind::Abandon);
+        self.ask(Body::Serve(v1::ServeRequest { resource, withdraw: false }));
+    }
+
     fn answer(&mut self, verdict: Verdict) {
-        let Some(Order { xid, branch_id, action, .. }) = self.orders.pop() else { return };
+        let Some(Order { xid, branch_id, action, round, .. }) = self.orders.pop() else { return };
         let conflicts = vec![v1::RowConflict { table: "t".into(), key: "1".into(), ..Default::default() }];
         let result = OrderResult {
             xid,
             branch_id,
             action,
+            round,
             verdict: verdict.into(),
             message: "why".into(),
             conflicts,
@@ -187,9 +234,12 @@ impl Node {
             }
         }
         let decision = decisions.get(&Xid::id_of(&order.xid).expect("an order has an XID"));
-        if order.action() != Action::Probe {
-            assert_eq!(decision, Some(&(order.action() == Action::Commit)), "an order defies the decision");
-        }
+        let is_lawful = match order.action() {
+            Action::Probe => true,
+            Action::Forget => decision.is_some(),
+            action => decision == Some(&(action == Action::Commit)),
+        };
+        assert!(is_lawful, "an order defies the decision");
     }
 }
 
@@ -203,7 +253,13 @@ fn seed_for(disk: &[Record]) -> [u8; 32] {
 
 /// What a real core has stored after each step of a few histories.
 pub fn seeds() -> Vec<Vec<u8>> {
-    let histories: [&[usize]; 4] = [
+    let histories: [&[usize]; 8] = [
+        // Every mode commits, and rolls back.
+        &[13, 16, 20, 17, 18, 19, 4, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0],
+        &[13, 16, 17, 18, 19, 23, 0, 0, 0, 0, 0, 0, 0, 0],
+        // A compensation stops, is retried, fails, and is skipped; another is abandoned.
+        &[13, 17, 6, 3, 21, 1, 15, 22, 0, 0],
+        &[13, 11, 16, 17, 6, 24, 0, 0],
         &[13, 11, 11, 4, 0, 0, 0, 0, 0, 0],
         &[13, 11, 10, 6, 0, 3, 0, 0, 0],
         &[13, 13, 11, 7, 12, 2, 0, 0, 14, 0],
@@ -214,7 +270,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
         let mut node = Node::start(Vec::new()).unwrap();
         for &choice in history {
             node.act(choice);
-            seeds.push([&[0x8c, 0x40, 0xf7, 0x3a], &encode(&node.disk)[..]].concat());
+            seeds.push([&[12, 0, 4, 7, 15, 3], &encode(&node.disk)[..]].concat());
         }
     }
     seeds.dedup();

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tokio::time::timeout;
 use tutti_proto::v1::{request::Body, *};
 use tutti_tc::{
-    core::record::{Change, Decided, Opened, Record, Registered, Stuck},
+    core::record::{Audited, Change, Decided, Opened, Record, Registered, Reported, Ruled, Stuck},
     store::{EmbeddedStore, Store},
 };
 
@@ -22,6 +22,11 @@ const ROLLING_BACK: i64 = 3;
 const STUCK: i64 = 4;
 const SETTLED_LONG_AGO: i64 = 5;
 const TIMED_OUT: i64 = 6;
+/// Committed, with a branch of each mode that is not AT.
+const MIXED: i64 = 8;
+/// Rolling back, with an abandoned branch and one whose handler failed and was retried.
+const OPERATED: i64 = 9;
+const AUDIT_ENTRY: i64 = -1;
 /// Enough for several buckets.
 const CROWD: std::ops::Range<i64> = 1000..1200;
 
@@ -74,6 +79,55 @@ fn record(tx: i64, change: Change) -> Record {
     Record { tx, change: Some(change) }
 }
 
+/// As [`opening`], with payloads in place of locks.
+fn opening_in(tx: i64, branches: &[(Mode, &str)]) -> Vec<Record> {
+    let mut records = opening(tx, branches.len() as u8);
+    for (record, &(mode, resource)) in records[1..].iter_mut().zip(branches) {
+        if let Some(Change::Registered(branch)) = &mut record.change {
+            (branch.mode, branch.resource) = (mode.into(), resource.into());
+            (branch.locks, branch.payload) = (Vec::new(), "arguments".into());
+        }
+    }
+    records
+}
+
+/// The records that only the other modes, and operators, cause.
+fn mixed_and_operated() -> Vec<Vec<Record>> {
+    let failing = |branch| {
+        let (message, detail) = ("its handler failed".into(), "card declined".into());
+        Change::Stuck(Stuck { branch, message, detail, failing: true, ..Default::default() })
+    };
+    let mixed = [
+        Change::Reported(Reported { branch: 0, payload: "output".into() }),
+        Change::Decided(Decided { commit: true, ..Default::default() }),
+        Change::Done(2),
+        failing(0),
+    ];
+    let operated = [
+        Change::Decided(Decided { reason: "no seat".into(), ..Default::default() }),
+        Change::Abandoned("gone".into()),
+        Change::Done(2),
+        failing(1),
+        Change::Ruled(Ruled { branch: 1, rulings: Vec::new() }),
+    ];
+    let (operator, action, resource) = ("ann".into(), "abandon".into(), "gone".into());
+    let entry = Audited {
+        at_unix_ms: NOW_UNIX_MS,
+        operator,
+        action,
+        xid: xid(OPERATED),
+        resource,
+        ..Default::default()
+    };
+    vec![
+        opening_in(MIXED, &[Mode::Tcc, Mode::Saga, Mode::Xa, Mode::Message].map(|mode| (mode, "bank"))),
+        mixed.map(|change| record(MIXED, change)).into(),
+        opening_in(OPERATED, &[(Mode::Tcc, "bank"), (Mode::Saga, "bank"), (Mode::Saga, "gone")]),
+        operated.map(|change| record(OPERATED, change)).into(),
+        vec![record(AUDIT_ENTRY, Change::Audited(entry))],
+    ]
+}
+
 /// Every kind of record, spread over every kind of file.
 fn make(data_dir: &Path) {
     let decided = |tx, commit, reason: &str| {
@@ -105,6 +159,7 @@ fn make(data_dir: &Path) {
             vec![record(ROLLING_BACK, Change::Done(1)), record(TIMED_OUT, Change::Settled(timed_out()))],
             opening(STUCK, 1),
             vec![decided(STUCK, false, "no stock"), record(STUCK, Change::Stuck(stuck))],
+            mixed_and_operated().concat(),
         ],
     ];
     for batches in lives {
@@ -123,6 +178,8 @@ async fn check(fixture: &Path) {
         (COMMITTED, State::Committed, ""),
         (ROLLING_BACK, State::RollingBack, "no funds"),
         (STUCK, State::NeedsAttention, "accounts was changed"),
+        (MIXED, State::Committed, "its handler failed"),
+        (OPERATED, State::RollingBack, "no seat"),
         (7, State::Unknown, ""),
     ] {
         let outcome = status(&mut client, &xid(tx)).await;
@@ -162,6 +219,10 @@ async fn check(fixture: &Path) {
         (xid(COMMITTED), 20, Action::Commit),
         (xid(ROLLING_BACK), 30, Action::Rollback),
         (xid(ROLLING_BACK), 31, Action::Forget),
+        (xid(MIXED), 80, Action::Commit),
+        (xid(MIXED), 81, Action::Commit),
+        (xid(MIXED), 82, Action::Forget),
+        (xid(OPERATED), 91, Action::Rollback),
     ]);
     let mut orders = BTreeSet::new();
     while orders.len() < expected.len() {
@@ -169,6 +230,14 @@ async fn check(fixture: &Path) {
         let frame = frame.unwrap().unwrap();
         orders
             .extend(frame.orders.iter().map(|order| (order.xid.clone(), order.branch_id[0], order.action())));
+        for order in &frame.orders {
+            let (payload, round) = match order.branch_id[0] {
+                80 => ("output", 0),
+                91 => ("arguments", 1),
+                _ => ("", 0),
+            };
+            assert_eq!((&order.payload[..], order.round), (payload.as_bytes(), round), "{order:?}");
+        }
     }
     assert_eq!(orders, expected);
 }
