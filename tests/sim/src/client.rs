@@ -9,9 +9,9 @@ use tutti_proto::{
 use tutti_tc::core::SessionId;
 
 use crate::{
-    at::DatabaseId,
     network::{Down, Up},
     oracle::BranchId,
+    rm::{DatabaseId, Kind, Resource},
     situations::Situation,
     tasks::{Sim, TaskId},
     wire,
@@ -37,8 +37,8 @@ pub struct Process {
     cursor: u64,
     last_sent: u64,
     waiters: BTreeMap<u64, (TaskId, Option<reply::Body>)>,
-    /// The orders that it is carrying out.
-    pub orders: Vec<(BranchId, Action)>,
+    /// The orders that it is carrying out, each with its round.
+    pub orders: Vec<(BranchId, Action, u32)>,
 }
 
 /// The client ran out of patience.
@@ -139,8 +139,26 @@ impl World {
     }
 
     fn offer(&mut self, session: SessionId, db: DatabaseId, served: bool) {
-        let offer = Body::Serve(ServeRequest { resource: wire::resource(db), withdraw: !served });
+        for kind in self.scenario.kinds.clone() {
+            let is_dropped = kind == Kind::Message && self.dropped_topics.contains(&db);
+            self.offer_one(session, Resource { db, kind }, served && !is_dropped);
+        }
+    }
+
+    fn offer_one(&mut self, session: SessionId, resource: Resource, served: bool) {
+        let offer = Body::Serve(ServeRequest { resource: wire::resource(resource), withdraw: !served });
         self.send_up(session, Up::Request(0, Rc::new(offer)));
+    }
+
+    /// A new release of every service lacks a handler, while messages for it are still sent.
+    pub fn drop_topic(&mut self, db: DatabaseId) {
+        if self.scenario.kinds.contains(&Kind::Message) && !self.dropped_topics.contains(&db) {
+            trace!(self, "FAULT nobody handles db{db}/message any more");
+            self.dropped_topics.push(db);
+            for session in self.processes.iter().filter_map(|it| it.session).collect::<Vec<_>>() {
+                self.offer_one(session, Resource { db, kind: Kind::Message }, false);
+            }
+        }
     }
 
     /// A service drops its pool, and makes a new one.

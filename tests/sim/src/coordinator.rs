@@ -9,7 +9,7 @@ use std::{
 use tutti_proto::v1::{Outcome, Request, request::Body};
 use tutti_tc::{
     core::{
-        Batch, Core, Event, Lookup, Output, SessionId, Setup, Time, TxId,
+        Batch, Core, Event, Lookup, Operation, Output, SessionId, Setup, Time, TxId,
         record::{Change, Record},
     },
     store::{decode_records, encode_records},
@@ -42,6 +42,8 @@ pub struct Node {
     pub sessions: BTreeSet<SessionId>,
     /// Each request that wants a reply, and whether that is still owed.
     requests: BTreeMap<(SessionId, u64), (Rc<Body>, bool)>,
+    /// The actions of operators that are not answered yet.
+    pub operations: BTreeSet<u64>,
     outcomes: BTreeMap<TxId, Outcome>,
     lookups: Vec<Lookup>,
     flushing: Option<Batch>,
@@ -78,6 +80,11 @@ impl World {
         self.oracle.restarted(self.now, self.coordinator.clock_error_ms, &mut self.reached);
         self.compare_locks();
         self.send_outputs();
+        // Until the services are back, any resource can be abandoned.
+        if self.stormy && self.scenario.operator_meddles {
+            let delay_ms = self.span(200);
+            self.after(delay_ms, Self::meddle);
+        }
     }
 
     fn recover(&mut self) -> Result<Node, Box<dyn std::error::Error>> {
@@ -98,6 +105,7 @@ impl World {
             monotonic_start_ms,
             sessions: BTreeSet::from([SessionId::UNARY]),
             requests: BTreeMap::new(),
+            operations: BTreeSet::new(),
             outcomes,
             lookups: Vec::new(),
             flushing: None,
@@ -126,6 +134,15 @@ impl World {
         self.handle(Event::Request(session, request));
     }
 
+    /// It is lost if the coordinator is down.
+    pub fn take_operation(&mut self, id: u64, operation: Operation) {
+        let Some(node) = &mut self.coordinator.node else { return };
+        node.operations.insert(id);
+        trace!(self, "tc <- operator #{id} {}", self.oracle.operation_text(&operation));
+        self.oracle.operated(&operation);
+        self.handle(Event::Operation(id, operation.into()));
+    }
+
     pub fn handle(&mut self, event: Event) {
         let start_ms = self.node().monotonic_start_ms;
         let now = self.clocks(start_ms);
@@ -147,6 +164,11 @@ impl World {
 
     fn send_output(&mut self, output: Output) {
         match output {
+            Output::Reply(SessionId::UNARY, reply) if self.node().operations.remove(&reply.id) => {
+                let body = reply.body.expect("a reply has a body");
+                trace!(self, "tc -> operator #{} {}", reply.id, self.oracle.reply_text(&body));
+                self.judge(self.oracle.answered_operator(reply.id, &body));
+            }
             Output::Reply(session, reply) => {
                 let asked = self.node().requests.get_mut(&(session, reply.id)).map(|(body, owed)| {
                     *owed = false;
@@ -160,7 +182,8 @@ impl World {
             }
             Output::Order(session, order) => {
                 trace!(self, "tc -> {} order {}", self.peer(session), self.oracle.order_text(&order));
-                self.judge(self.oracle.ordered(&order));
+                let judgement = self.oracle.ordered(&order);
+                self.judge(judgement);
                 self.send_down(session, Down::Order(order));
             }
             Output::Lookup(lookup) => self.node().lookups.push(lookup),
@@ -213,9 +236,7 @@ impl World {
         if let Some(batch) = self.node().flushing.take() {
             self.write(&batch.records);
             self.handle(Event::Flushed(batch.end));
-            if !self.node().core.has_records() {
-                self.compare_locks();
-            }
+            self.compare_locks();
         }
         for lookup in lookups {
             let outcome = self.node().outcomes.get(&lookup.tx).cloned();
@@ -238,12 +259,15 @@ impl World {
             trace!(self, "tc stores {}", self.oracle.record_text(record));
             let judgement = self.oracle.stored(self.now, record, &mut self.reached);
             self.judge(judgement);
+            if let Some(Change::Stuck(stuck)) = &record.change {
+                self.page_operator(self.oracle.stored_branch(record.tx, stuck.branch), stuck.failing);
+            }
         }
     }
 
     /// Only while the core has no record that the disk lacks.
     fn compare_locks(&mut self) {
-        if let Some(node) = &self.coordinator.node {
+        if let Some(node) = self.coordinator.node.as_ref().filter(|node| !node.core.has_records()) {
             self.judge(self.oracle.compare_locks(&node.core));
         }
     }

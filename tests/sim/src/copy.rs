@@ -88,7 +88,12 @@ impl<'a> Library<'a> {
         })
     }
 
-    /// A compiled library names the files of its dependencies by the hashes that these end in.
+    /// Cargo keeps it out of the library's own file.
+    fn metadata(&self) -> PathBuf {
+        self.file.with_extension("rmeta")
+    }
+
+    /// A library's metadata names the files of its dependencies by the hashes that these end in.
     fn is_used_by(&self, other: &str) -> bool {
         let hash = self.file.file_stem().and_then(|stem| stem.to_str()?.rsplit('-').next());
         hash.is_some_and(|hash| other.contains(hash))
@@ -99,7 +104,7 @@ impl<'a> Library<'a> {
 fn externs(package: &str, libraries: &[Library]) -> Fallible<Vec<String>> {
     let real =
         libraries.iter().find(|library| library.name == "tutti_tc").ok_or("tutti-tc is not compiled")?;
-    let real = fs::read(real.file)?;
+    let real = fs::read(real.metadata())?;
     let real = String::from_utf8_lossy(&real);
     let mut arguments = Vec::new();
     let tree = cargo(&format!(
@@ -122,7 +127,8 @@ fn externs(package: &str, libraries: &[Library]) -> Fallible<Vec<String>> {
         if let Some(library) =
             builds.iter().find(|library| builds.len() == 1 || library.is_used_by(&real)).or(builds.first())
         {
-            arguments.push(format!("--extern={name}={}", library.file.display()));
+            let files = [library.file.into(), library.metadata()];
+            arguments.extend(files.map(|file| format!("--extern={name}={}", file.display())));
         }
     }
     arguments.extend(

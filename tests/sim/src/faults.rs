@@ -1,4 +1,5 @@
-//! The faults that strike at random times. Each ends by itself, so the world heals once no more come.
+//! The faults that strike at random times. Each ends by itself or by an operator, so the world heals once no
+//! more come.
 
 use crate::{
     situations::Situation,
@@ -16,19 +17,21 @@ pub enum Fault {
     StallSession,
     KillClient,
     WithdrawPool,
+    DropTopic,
     DatabaseOutage,
     OutsideChange,
     ClockJump,
 }
 
 impl Fault {
-    pub const ALL: [Self; 9] = [
+    pub const ALL: [Self; 10] = [
         Self::Crash,
         Self::Stop,
         Self::BreakSession,
         Self::StallSession,
         Self::KillClient,
         Self::WithdrawPool,
+        Self::DropTopic,
         Self::DatabaseOutage,
         Self::OutsideChange,
         Self::ClockJump,
@@ -45,6 +48,10 @@ impl World {
             if w.stormy {
                 if let Some(&fault) = w.rng.choice(&w.scenario.faults) {
                     w.strike(fault);
+                }
+                if w.scenario.operator_meddles && w.rng.bool() {
+                    let delay_ms = w.span(1000);
+                    w.after(delay_ms, Self::meddle);
                 }
                 w.plan_next_fault();
             }
@@ -69,6 +76,7 @@ impl World {
             (Fault::StallSession, Some(session)) => self.stall(session),
             (Fault::WithdrawPool, Some(session)) => self.withdraw_for_a_while(process, session, db),
             (Fault::BreakSession | Fault::StallSession | Fault::WithdrawPool, None) => {}
+            (Fault::DropTopic, _) => self.drop_topic(db),
             (Fault::KillClient, _) => self.kill(process),
             (Fault::DatabaseOutage, _) => self.take_down(db),
             (Fault::OutsideChange, _) => self.change_from_outside(db),

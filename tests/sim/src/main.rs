@@ -1,14 +1,15 @@
 //! A seeded simulator for the coordinator: the real core and its recovery, among modelled clients, databases
 //! and faults. `docs/simulator.md` describes it.
 
-mod at;
 mod client;
 mod coordinator;
 mod copy;
 mod faults;
 mod network;
+mod operator;
 mod oracle;
 mod plant;
+mod rm;
 mod run;
 mod scenario;
 mod situations;

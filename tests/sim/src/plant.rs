@@ -34,12 +34,12 @@ const BUGS: &[Bug] = &[
     },
     Bug {
         name: "a rollback frees its locks before the undo",
-        file: "phase_two.rs",
-        find: "let mut resources = BTreeSet::new();",
-        replace: "for branch in &mut tx.branches {
+        file: "sequence.rs",
+        find: "tx.mandate = tx.position;",
+        replace: "tx.mandate = tx.position;
+                  for branch in &mut tx.branches {
                       branch.release(&mut self.locks, tx.owner, tx.position);
-                  }
-                  let mut resources = BTreeSet::new();",
+                  }",
     },
     Bug {
         name: "a shared lock is granted beside an exclusive one",
@@ -49,9 +49,9 @@ const BUGS: &[Bug] = &[
     },
     Bug {
         name: "the oldest branch is undone first",
-        file: "phase_two.rs",
-        find: "tx.branches.iter().enumerate().rev()",
-        replace: "tx.branches.iter().enumerate()",
+        file: "sequence.rs",
+        find: "self.wave.clone().rev()",
+        replace: "self.wave.clone()",
     },
     Bug {
         name: "recovery forgets the locks of a rollback",
@@ -85,6 +85,66 @@ const BUGS: &[Bug] = &[
         file: "recover.rs",
         find: "opened.timeout_ms.saturating_sub(elapsed_ms)",
         replace: "(opened.began_unix_ms + opened.timeout_ms).saturating_sub(self.now.unix_ms)",
+    },
+    Bug {
+        name: "a saga step is compensated beside newer branches",
+        file: "modes.rs",
+        find: "Mode::Tcc | Mode::Saga",
+        replace: "Mode::Tcc",
+    },
+    Bug {
+        name: "a message leaves before the confirms",
+        file: "sequence.rs",
+        find: "} else if tx.wave_left == 0 {",
+        replace: "} else if commits || tx.wave_left == 0 {",
+    },
+    Bug {
+        name: "a rollback sends its messages an order",
+        file: "sequence.rs",
+        find: "if !commits || branch.stage == Stage::Done {",
+        replace: "if branch.stage == Stage::Done {",
+    },
+    Bug {
+        name: "a commit is answered before its confirms",
+        file: "sequence.rs",
+        find: "Phase::RollingBack || branch.commits_late()",
+        replace: "Phase::RollingBack",
+    },
+    Bug {
+        name: "a stored report is acknowledged before its flush",
+        file: "decide.rs",
+        find: "if is_stored { self.position_of(id) } else { 0 }",
+        replace: "0",
+    },
+    Bug {
+        name: "an external step that never reported is not compensated",
+        file: "phase_two.rs",
+        find: "false => self.post(job),",
+        replace: "false if job.action == Action::Rollback && branch.undoes_alone() && !branch.reported => self.done(job), false => self.post(job),",
+    },
+    Bug {
+        name: "an order does not wait for an operator's skip to be flushed",
+        file: "operate.rs",
+        find: "(tx.position, tx.mandate) = (position, position);",
+        replace: "tx.position = position;",
+    },
+    Bug {
+        name: "an abandoned undo is called rolled back",
+        file: "abandon.rs",
+        find: "tx.overruled |= is_skipped;",
+        replace: "",
+    },
+    Bug {
+        name: "a failing handler never needs attention",
+        file: "attention.rs",
+        find: "self.ask_for_attention(job, result, true);",
+        replace: "",
+    },
+    Bug {
+        name: "a queued order does not miss its last handler",
+        file: "dispatch.rs",
+        find: "queued.into_iter().for_each(|job| self.expect_handler(job));",
+        replace: "",
     },
 ];
 

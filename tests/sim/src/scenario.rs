@@ -3,7 +3,10 @@
 use fastrand::Rng;
 use tutti_tc::Limits;
 
-use crate::{at::DatabaseId, faults::Fault};
+use crate::{
+    faults::Fault,
+    rm::{DatabaseId, Kind},
+};
 
 #[derive(Debug)]
 pub struct Scenario {
@@ -12,6 +15,8 @@ pub struct Scenario {
     pub rows: usize,
     /// The databases of each client process.
     pub serves: Vec<Vec<DatabaseId>>,
+    /// Those that its transactions mix.
+    pub kinds: Vec<Kind>,
     /// Callers who work at the same time.
     pub users: usize,
     /// How many things each of them does.
@@ -35,8 +40,12 @@ pub struct Scenario {
     pub bad_flushes: u32,
     /// Local commits and undos in a thousand that fail, or whose connection breaks.
     pub bad_commits: u32,
-    /// Undos in a thousand whose undo row somebody has deleted.
+    /// Undos and confirms in a thousand whose undo or fence row somebody has deleted.
     pub deleted_undo_rows: u32,
+    /// Branches in a thousand whose handler fails.
+    pub ailing_handlers: u32,
+    /// The operator does more than a failing handler forces on them.
+    pub operator_meddles: bool,
     /// A crash drops a batch that was acknowledged. No coordinator survives that: it gives tests a failure.
     pub lying_disk: bool,
 }
@@ -51,6 +60,7 @@ impl Scenario {
             databases,
             rows: rng.usize(2..=6),
             serves,
+            kinds: kinds(rng),
             users: if rng.u8(..8) == 0 { rng.usize(8..=16) } else { rng.usize(2..=6) },
             rounds: rng.usize(2..=4),
             latency_ms: pick(rng, [1, 3, 10]),
@@ -66,6 +76,8 @@ impl Scenario {
             bad_flushes: pick(rng, [0, 20, 100]),
             bad_commits: pick(rng, [0, 30, 150]),
             deleted_undo_rows: pick(rng, [0, 0, 0, 0, 50]),
+            ailing_handlers: pick(rng, [0, 100, 400]),
+            operator_meddles: rng.bool(),
             lying_disk: false,
         }
     }
@@ -73,6 +85,13 @@ impl Scenario {
 
 pub fn pick<T: Copy, const N: usize>(rng: &mut Rng, choices: [T; N]) -> T {
     choices[rng.usize(..N)]
+}
+
+/// AT alone meets the most locks. Otherwise each kind has an even chance.
+fn kinds(rng: &mut Rng) -> Vec<Kind> {
+    let mixes = rng.u8(..3) > 0;
+    let kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| mixes && rng.bool()).collect();
+    if kinds.is_empty() { vec![Kind::At] } else { kinds }
 }
 
 /// The defaults, some of them lowered to where a small run meets them.
@@ -91,6 +110,7 @@ fn limits(rng: &mut Rng) -> Limits {
         rollback_patience_ms: pick(rng, [30, usual.rollback_patience_ms]),
         reservation_ms: pick(rng, [10, usual.reservation_ms]),
         order_patience_ms: pick(rng, [200, 2000, usual.order_patience_ms]),
+        failures_for_attention: pick(rng, [2, usual.failures_for_attention]),
         ..usual
     }
 }

@@ -8,8 +8,8 @@ use tutti_proto::v1::{
 };
 
 use crate::{
-    at::{self, Work},
     client::{ProcessId, Unanswered},
+    rm::{self, Work},
     scenario::pick,
     situations::Situation,
     tasks::{Handle, Sim},
@@ -52,15 +52,15 @@ async fn user(sim: Sim) {
 }
 
 impl World {
-    /// Starts some work in a service that has its database. Each mode of branch is one choice here.
+    /// Starts some work in a service that has its database.
     fn call(&mut self, xid: Option<Rc<str>>) -> Handle<Ending> {
-        let work = Work::draw(self);
+        let work = Work::draw(self, xid.is_some());
         let serves = &self.scenario.serves;
         let services: Vec<_> =
-            (0..serves.len()).filter(|&process| serves[process].contains(&work.db)).collect();
+            (0..serves.len()).filter(|&process| serves[process].contains(&work.resource.db)).collect();
         let process = self.rng.choice(services).expect("every database has a service");
         self.spawn(Some(process), |sim| async move {
-            let ending = at::run(&sim, process, xid.as_deref(), work).await;
+            let ending = rm::run(&sim, process, xid.as_deref(), work).await;
             // The handler itself may fail after its work.
             match xid.filter(|_| ending == Ending::InDoubt || sim.with(|w| w.one_in(40))) {
                 Some(xid) => doom(&sim, process, &xid).await,

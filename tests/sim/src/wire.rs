@@ -3,8 +3,8 @@
 use tutti_proto::v1::LockSet;
 
 use crate::{
-    at::{DatabaseId, Lock},
     oracle::BranchId,
+    rm::{Kind, Lock, Resource},
 };
 
 pub fn uuid(number: u64) -> Vec<u8> {
@@ -24,15 +24,24 @@ pub fn branch(id: &[u8]) -> BranchId {
     number(id) as BranchId
 }
 
-const RESOURCES: [&str; 3] = ["db0", "db1", "db2"];
+const DATABASES: [&str; 3] = ["db0", "db1", "db2"];
+/// In the order of [`Kind::ALL`].
+const SUFFIXES: [&str; 7] = ["", "/tcc", "/saga", "/xa", "/external-tcc", "/external-saga", "/message"];
 const KEYS: [&str; 6] = ["r0", "r1", "r2", "r3", "r4", "r5"];
 
-pub fn resource(db: DatabaseId) -> String {
-    RESOURCES[db].into()
+pub fn resource(Resource { db, kind }: Resource) -> String {
+    [DATABASES[db], SUFFIXES[kind as usize]].concat()
 }
 
-pub fn database(resource: &str) -> Option<DatabaseId> {
-    RESOURCES.iter().position(|&name| name == resource)
+pub fn resource_named(name: &str) -> Option<Resource> {
+    let db = DATABASES.iter().position(|db| name.starts_with(db))?;
+    let kind = SUFFIXES.iter().position(|&suffix| suffix == &name[DATABASES[db].len()..])?;
+    Some(Resource { db, kind: Kind::ALL[kind] })
+}
+
+/// What a branch registers, or what its stored report replaces that with.
+pub fn payload(branch: BranchId, reported: bool) -> String {
+    format!("{} of B{branch}", if reported { "output" } else { "arguments" })
 }
 
 pub fn row(key: &str) -> Option<usize> {

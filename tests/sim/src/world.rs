@@ -10,11 +10,11 @@ use std::{
 use fastrand::Rng;
 
 use crate::{
-    at::Database,
     client::Process,
     coordinator::Coordinator,
     network::Session,
-    oracle::{Judgement, Oracle, Violation},
+    oracle::{BranchId, Judgement, Oracle, Violation},
+    rm::{Ailment, Database, DatabaseId},
     scenario::Scenario,
     situations::{Reached, Situation},
     tasks::{Sim, Task, TaskId},
@@ -56,6 +56,9 @@ pub struct World {
     pub sessions: Vec<Session>,
     pub processes: Vec<Process>,
     pub databases: Vec<Database>,
+    pub ailments: BTreeMap<BranchId, Ailment>,
+    /// The databases whose services no longer handle messages.
+    pub dropped_topics: Vec<DatabaseId>,
     pub oracle: Oracle,
     pub violation: Option<Violation>,
     pub reached: Reached,
@@ -79,7 +82,9 @@ impl World {
                 sessions: Vec::new(),
                 processes: scenario.serves.iter().map(|_| Process::default()).collect(),
                 databases: (0..scenario.databases).map(|_| Database::new(scenario.rows)).collect(),
-                oracle: Oracle::default(),
+                ailments: BTreeMap::new(),
+                dropped_topics: Vec::new(),
+                oracle: Oracle::new(scenario.limits.clone()),
                 violation: None,
                 reached: Reached::default(),
                 trace: traced.then(String::new),

@@ -4,14 +4,18 @@ use std::collections::BTreeSet;
 
 use tutti_proto::v1::State;
 
-use super::{BranchId, Effect, Judgement, Oracle, Stored, require};
-use crate::{at::Database, coordinator::Node};
+use super::{Effect, Judgement, Oracle, Stored, require};
+use crate::{
+    coordinator::Node,
+    rm::{Database, Kind},
+};
 
 impl Oracle {
     pub fn at_rest(&self, node: &Node, databases: &[Database]) -> Judgement {
         if let Some(request) = node.unanswered() {
             require!(NothingLeft, false, "{} is never answered", self.request_text(request));
         }
+        require!(NothingLeft, node.operations.is_empty(), "an operator is never answered");
         self.outcomes_hold()?;
         self.rows_hold(databases)?;
         self.compare_locks(&node.core)?;
@@ -34,13 +38,6 @@ impl Oracle {
         Ok(())
     }
 
-    /// A stuck branch, or one that must wait for it.
-    fn awaits_a_person(&self, id: BranchId) -> bool {
-        let branch = &self.branches[id];
-        let mut from_here = self.branches_of(branch.tx).skip_while(|&(other, _)| other != id);
-        from_here.any(|(_, other)| other.db == branch.db && other.stored == Stored::Stuck)
-    }
-
     fn outcomes_hold(&self) -> Judgement {
         for (number, tx) in self.transactions.iter().enumerate() {
             let ended =
@@ -57,10 +54,11 @@ impl Oracle {
             }
         }
         for (id, branch) in self.branches.iter().enumerate() {
-            let holds = if self.is_committed(branch.tx) && branch.stored != Stored::No {
-                branch.effect == Effect::Applied
-            } else {
-                branch.left_nothing() || self.awaits_a_person(id)
+            let holds = match branch.stored {
+                Stored::No if branch.kind == Kind::Message => branch.effect == Effect::Applied,
+                Stored::No => matches!(branch.effect, Effect::Pending | Effect::Aborted),
+                _ if self.has_duty(branch) => self.owes_nothing(branch) || self.awaits_a_person(id),
+                _ => branch.effect == Effect::Applied,
             };
             require!(Atomic, holds, "B{id} of T{} ends {:?}", branch.tx, branch.effect);
         }
@@ -73,7 +71,10 @@ impl Oracle {
             require!(NoLostWrite, found == due, "db{db} r{row} ends as {found}, not {due}");
         }
         for &id in databases.iter().flat_map(|db| db.undo_rows.keys()) {
-            require!(NothingLeft, self.awaits_a_person(id), "the undo row of B{id} is left");
+            // A skipped branch may have committed locally after it was forgotten.
+            let branch = &self.branches[id];
+            let excused = branch.abandoned || branch.skipped || self.awaits_a_person(id);
+            require!(NothingLeft, excused, "the undo row of B{id} is left");
         }
         Ok(())
     }

@@ -4,45 +4,43 @@ use tutti_proto::v1::State;
 use tutti_tc::core::{
     Core,
     record::{Change, Decided, Record, Registered},
+    view::ActionKind,
 };
 
-use super::{Decision, Effect, Judgement, Oracle, Stored, TxNumber, require};
+use super::{BranchId, Decision, Effect, Judgement, Oracle, Stored, TxNumber, require};
 use crate::{
-    at::Lock,
+    rm::{Kind, Lock},
     situations::{Reached, Situation},
     wire,
 };
 
 impl Oracle {
     pub fn stored(&mut self, now: u64, record: &Record, reached: &mut Reached) -> Judgement {
+        if let Some(Change::Audited(entry)) = &record.change {
+            self.audited.insert(entry.note.clone());
+            if entry.kind() == Some(ActionKind::RollBack) {
+                reached.add(Situation::OperatorRolledBack);
+            }
+            return Ok(());
+        }
         let number = self.numbers[&record.tx];
         let tx = &self.transactions[number];
         require!(Atomic, !tx.settled, "T{number} has a record after its outcome");
         match record.change.as_ref().expect("a record has a change") {
-            Change::Opened(_) => {}
+            Change::Opened(_) | Change::Audited(_) => {}
             Change::Registered(registered) => self.registered(number, registered, reached)?,
             Change::Decided(decided) => self.decided(now, number, decided)?,
-            &Change::Done(at) => {
-                let id = tx.branches[at as usize];
+            Change::Reported(reported) => {
+                let id = tx.branches[reported.branch as usize];
                 let branch = &mut self.branches[id];
-                require!(
-                    Atomic,
-                    branch.left_nothing(),
-                    "B{id} is stored as undone, and is {:?}",
-                    branch.effect
-                );
-                branch.stored = Stored::Undone;
+                let in_time = tx.decision.is_none() && branch.effect == Effect::Applied;
+                require!(Atomic, in_time, "the report of B{id} is stored after the decision");
+                branch.has_report = true;
             }
-            Change::Stuck(stuck) => {
-                let id = tx.branches[stuck.branch as usize];
-                let branch = &mut self.branches[id];
-                let rightly = branch.spoiled && branch.effect == Effect::Applied;
-                require!(Atomic, rightly, "B{id} needs attention, although no outsider stands in its way");
-                branch.stored = Stored::Stuck;
-            }
-            Change::Ruled(_) | Change::Audited(_) | Change::Abandoned(_) | Change::Reported(_) => {
-                unreachable!("no operator acts in the simulation")
-            }
+            &Change::Done(at) => self.done(now, tx.branches[at as usize], reached)?,
+            Change::Stuck(stuck) => self.stuck(now, tx.branches[stuck.branch as usize], stuck, reached)?,
+            Change::Ruled(ruled) => self.ruled(now, tx.branches[ruled.branch as usize], ruled, reached)?,
+            Change::Abandoned(resource) => self.abandoned(now, number, resource, reached)?,
             Change::Settled(outcome) => {
                 let commit = outcome.state() == State::Committed;
                 if tx.branches.is_empty() {
@@ -52,12 +50,33 @@ impl Oracle {
                         &Decided { commit, timed_out: outcome.timed_out, ..Decided::default() },
                     )?;
                 }
-                let undone = self.branches_of(number).all(|(_, branch)| branch.stored == Stored::Undone);
-                let holds = self.is_committed(number) == commit && (commit || undone);
-                require!(Truthful, holds, "T{number} settles as {:?}", outcome.state());
                 self.transactions[number].settled = true;
+                let ended = matches!(outcome.state(), State::Committed | State::RolledBack | State::Resolved);
+                let holds = ended && !outcome.needs_attention && self.is_all_done(number);
+                require!(Truthful, holds, "T{number} settles as {:?} with work left", outcome.state());
+                self.said(now, number, outcome)?;
+                if !commit && self.branches_of(number).any(|(_, branch)| branch.kind == Kind::Message) {
+                    reached.add(Situation::MessageDropped);
+                }
             }
         }
+        Ok(())
+    }
+
+    /// By the disk.
+    pub(super) fn is_all_done(&self, number: TxNumber) -> bool {
+        self.branches_of(number).all(|(_, branch)| branch.stored == Stored::Done || !self.has_duty(branch))
+    }
+
+    fn done(&mut self, now: u64, id: BranchId, reached: &mut Reached) -> Judgement {
+        let branch = &self.branches[id];
+        let holds = self.has_duty(branch) && self.owes_nothing(branch) && branch.stored != Stored::Done;
+        require!(Atomic, holds, "B{id} is stored as done, and is {:?}", branch.effect);
+        if branch.stored == Stored::Failing {
+            reached.add(Situation::HandlerHealed);
+        }
+        self.calm(now, id);
+        self.branches[id].stored = Stored::Done;
         Ok(())
     }
 
@@ -98,11 +117,14 @@ impl Oracle {
             require!(Truthful, tx.may_roll_back, "T{number} rolls back without a cause");
         }
         tx.decision = Some(if decided.commit { Decision::Commit } else { Decision::Rollback });
+        tx.decided_ms = now;
         for (at, &id) in (0..).zip(&tx.branches) {
             let branch = &mut self.branches[id];
             branch.known_committed = !decided.unreported.contains(&at);
             let holds = branch.effect == Effect::Applied || !(decided.commit || branch.known_committed);
             require!(Atomic, holds, "T{number}'s decision counts on B{id}, which is {:?}", branch.effect);
+            let has_output = branch.has_report || !(branch.kind.is_external() && branch.known_committed);
+            require!(Atomic, has_output, "T{number}'s decision counts on B{id}, whose report is not stored");
         }
         Ok(())
     }
@@ -111,7 +133,7 @@ impl Oracle {
         for number in 0..self.transactions.len() {
             let stuck = self.needs_attention(number);
             let tx = &mut self.transactions[number];
-            (tx.restarted, tx.may_commit) = (true, false);
+            (tx.restarted, tx.may_commit, tx.asked_ms) = (true, false, None);
             if tx.settled || tx.branches.is_empty() {
                 continue;
             }
@@ -134,11 +156,12 @@ impl Oracle {
     pub fn compare_locks(&self, core: &Core) -> Judgement {
         for (number, tx) in self.transactions.iter().enumerate().filter(|(_, tx)| !tx.settled) {
             let holding = self.branches_of(number).filter(|(_, branch)| self.holds_locks(branch));
-            let due = holding
-                .flat_map(|(_, b)| b.locks.iter().map(|lock| (Some(b.db), Some(lock.row), lock.shared)));
+            let due = holding.flat_map(|(_, b)| {
+                b.locks.iter().map(|lock| (Some(b.resource()), Some(lock.row), lock.shared))
+            });
             let held = core
                 .locks_of(tx.id)
-                .map(|lock| (wire::database(lock.resource), wire::row(lock.key), lock.shared));
+                .map(|lock| (wire::resource_named(lock.resource), wire::row(lock.key), lock.shared));
             let (mut due, mut held): (Vec<_>, Vec<_>) = (due.collect(), held.collect());
             due.sort_unstable();
             held.sort_unstable();

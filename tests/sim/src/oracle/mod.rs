@@ -1,21 +1,30 @@
 //! Judges the promises. It shares no logic with the core: it sees only messages, stored records, and what
 //! happens in the databases.
 
+mod attention;
 mod ending;
 mod log;
+mod modes;
 mod rows;
 mod speech;
 mod text;
 
-use std::{collections::BTreeMap, fmt};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use tutti_proto::{Xid, v1::State};
-use tutti_tc::core::TxId;
+use tutti_tc::{
+    Limits,
+    core::{TxId, view::ActionKind},
+};
 
+pub use self::attention::Sighting;
 use self::rows::Write;
-use crate::at::{DatabaseId, Lock};
+use crate::rm::{DatabaseId, Kind, Lock, Resource};
 
-/// Numbers branches as their undo rows are written, whether or not they come to be registered.
+/// Numbers branches as they start, whether or not they come to be registered.
 pub type BranchId = usize;
 /// Numbers transactions as they begin.
 type TxNumber = usize;
@@ -27,6 +36,7 @@ pub enum Promise {
     Durable,
     Exclusive,
     NewestFirst,
+    MessagesLast,
     NoLostWrite,
     NothingLeft,
     NoPanic,
@@ -81,20 +91,31 @@ struct Transaction {
     may_commit: bool,
     /// Somebody gave the coordinator a reason.
     may_roll_back: bool,
+    /// When the running coordinator was first asked for a decision.
+    asked_ms: Option<u64>,
+    /// What operators have asked for.
+    actions: Vec<ActionKind>,
     /// What its caller was told.
     told: Option<State>,
     /// From here on, what the disk says.
     branches: Vec<BranchId>,
     decision: Option<Decision>,
+    /// When the decision was stored.
+    decided_ms: u64,
+    /// When a call for attention last ended.
+    calmed_ms: Option<u64>,
     settled: bool,
 }
 
-/// What a branch has done to its database.
+/// What a branch has done in fact.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Effect {
     Pending,
     Aborted,
+    /// Phase one has ended well. A message has none, and starts here.
     Applied,
+    /// Or delivered.
+    Confirmed,
     Undone,
 }
 
@@ -103,25 +124,36 @@ enum Effect {
 enum Stored {
     No,
     Registered,
-    Undone,
+    Done,
+    Failing,
     Stuck,
 }
 
 struct Branch {
     tx: TxNumber,
     db: DatabaseId,
+    kind: Kind,
     locks: Vec<Lock>,
     effect: Effect,
     stored: Stored,
     /// The stored decision says that it committed locally.
     known_committed: bool,
-    /// An outsider has overwritten its write, or deleted its undo row.
+    /// An outsider has overwritten its write or deleted its undo row, or its handler has refused.
     spoiled: bool,
+    /// How many orders to carry out the decision it has been sent.
+    orders: u32,
+    /// From here on, what the disk says.
+    has_report: bool,
+    has_stopped: bool,
+    round: u32,
+    /// An operator has let it off its duty.
+    skipped: bool,
+    abandoned: bool,
 }
 
 impl Branch {
-    fn left_nothing(&self) -> bool {
-        matches!(self.effect, Effect::Aborted | Effect::Undone)
+    fn resource(&self) -> Resource {
+        Resource { db: self.db, kind: self.kind }
     }
 
     fn conflicts_with(&self, db: DatabaseId, tx: Option<TxNumber>, locks: &[Lock]) -> bool {
@@ -131,15 +163,22 @@ impl Branch {
 
 #[derive(Default)]
 pub struct Oracle {
+    limits: Limits,
     transactions: Vec<Transaction>,
     numbers: BTreeMap<TxId, TxNumber>,
     branches: Vec<Branch>,
     /// The writes to each row that are not undone, oldest first.
     histories: BTreeMap<(DatabaseId, usize), Vec<Write>>,
+    /// The notes in the audit trail.
+    audited: BTreeSet<String>,
     clock_jumped: bool,
 }
 
 impl Oracle {
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, ..Self::default() }
+    }
+
     fn number(&self, xid: &str) -> Option<TxNumber> {
         self.numbers.get(&Xid::id_of(xid).ok()?).copied()
     }
@@ -154,10 +193,6 @@ impl Oracle {
 
     fn is_committed(&self, tx: TxNumber) -> bool {
         self.transactions[tx].decision == Some(Decision::Commit)
-    }
-
-    fn needs_attention(&self, tx: TxNumber) -> bool {
-        self.branches_of(tx).any(|(_, branch)| branch.stored == Stored::Stuck)
     }
 
     /// Whether, by the disk, the branch has its global locks.

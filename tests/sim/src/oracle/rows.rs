@@ -2,7 +2,7 @@
 
 use super::{Branch, BranchId, Decision, Effect, Judgement, Oracle, Stored, require};
 use crate::{
-    at::{DatabaseId, Lock, RowChange},
+    rm::{DatabaseId, Kind, Lock, Resource, RowChange},
     situations::{Reached, Situation},
 };
 
@@ -14,16 +14,23 @@ pub(super) struct Write {
 }
 
 impl Oracle {
-    /// A local transaction has written its undo row.
-    pub fn fenced(&mut self, xid: &str, db: DatabaseId, locks: &[Lock]) -> BranchId {
+    /// A local transaction has written its undo row, or a branch that has none is about to be registered.
+    pub fn new_branch(&mut self, xid: &str, Resource { db, kind }: Resource, locks: &[Lock]) -> BranchId {
         self.branches.push(Branch {
             tx: self.begun(xid),
             db,
+            kind,
             locks: locks.into(),
-            effect: Effect::Pending,
+            effect: if kind == Kind::Message { Effect::Applied } else { Effect::Pending },
             stored: Stored::No,
             known_committed: false,
             spoiled: false,
+            orders: 0,
+            has_report: false,
+            has_stopped: false,
+            round: 0,
+            skipped: false,
+            abandoned: false,
         });
         self.branches.len() - 1
     }
@@ -36,7 +43,7 @@ impl Oracle {
     pub fn may_use_rows(&self, db: DatabaseId, xid: Option<&str>, locks: &[Lock]) -> Judgement {
         let tx = xid.map(|xid| self.begun(xid));
         for (id, other) in self.branches.iter().enumerate() {
-            let undoable = other.effect == Effect::Applied && !self.is_committed(other.tx);
+            let undoable = other.effect == Effect::Applied && !other.skipped && !self.is_committed(other.tx);
             let clear = !undoable || !other.conflicts_with(db, tx, locks);
             require!(Exclusive, clear, "db{db} {locks:?} is used while B{id} may still be undone");
         }
@@ -59,7 +66,8 @@ impl Oracle {
         };
         let branch = &mut self.branches[id];
         branch.effect = Effect::Applied;
-        require!(Atomic, branch.stored == Stored::Registered, "B{id} commits, stored as {:?}", branch.stored);
+        let expected = matches!(branch.stored, Stored::Registered | Stored::Failing) || branch.skipped;
+        require!(Atomic, expected, "B{id} commits, stored as {:?}", branch.stored);
         if self.transactions[branch.tx].decision == Some(Decision::Rollback) {
             reached.add(Situation::CommitAfterRollback);
         }
@@ -93,10 +101,6 @@ impl Oracle {
             self.branches[overwritten].spoiled = true;
         }
         history.push(Write { value, branch: None });
-    }
-
-    pub fn lost_undo_row(&mut self, branch: BranchId) {
-        self.branches[branch].spoiled = true;
     }
 
     pub fn is_known_committed(&self, branch: BranchId) -> bool {

@@ -33,6 +33,10 @@ fn xid_in(request: &Body) -> &str {
 
 impl Oracle {
     pub fn requested(&mut self, now: u64, request: &Body, reached: &mut Reached) {
+        if matches!(request, Body::Commit(_) | Body::Rollback(_)) {
+            let number = self.begun(xid_in(request));
+            self.transactions[number].asked_ms.get_or_insert(now);
+        }
         match request {
             Body::Commit(commit) => self.asked_to_commit(now, self.begun(&commit.xid), reached),
             Body::Report(report) if report.committed => {}
@@ -78,13 +82,16 @@ impl Oracle {
             (_, reply::Body::Begun(begun)) => return self.began(now, begun),
             (_, reply::Body::Fault(fault)) => return self.refused(request, fault, reached),
             (_, reply::Body::Outcome(outcome)) => {
-                let decides = !matches!(request, Body::Status(_));
-                require!(
-                    Truthful,
-                    !decides || outcome.state() != State::Active,
-                    "a decision is answered Active"
-                );
-                return self.said(self.begun(xid_in(request)), outcome);
+                let number = self.begun(xid_in(request));
+                self.said(now, number, outcome)?;
+                if !matches!(request, Body::Status(_)) {
+                    return self.waited_long_enough(now, number, outcome.state(), reached);
+                }
+            }
+            (Body::Report(report), _) => {
+                let id = wire::branch(&report.branch_id);
+                let stored = self.branches[id].has_report;
+                require!(Durable, stored, "the report of B{id} is acknowledged, but not stored");
             }
             (Body::Register(register), _) => {
                 let id = wire::branch(&register.branch_id);
@@ -109,7 +116,33 @@ impl Oracle {
         Ok(())
     }
 
-    fn said(&self, number: TxNumber, outcome: &Outcome) -> Judgement {
+    /// Whoever asks for a decision hears it once it shows, unless that stops or takes too long.
+    fn waited_long_enough(
+        &self,
+        now: u64,
+        number: TxNumber,
+        state: State,
+        reached: &mut Reached,
+    ) -> Judgement {
+        let asked_ms = self.transactions[number].asked_ms.unwrap_or(now);
+        let is_overdue = now >= asked_ms + self.limits.rollback_patience_ms;
+        let may_say = state != State::Active && (state != State::RollingBack || is_overdue);
+        require!(Truthful, may_say, "a request to decide T{number} is answered {state:?} too early");
+        for (id, branch) in self.branches_of(number) {
+            if state == State::Committed && branch.needs_confirming() && !self.owes_nothing(branch) {
+                let excused = is_overdue || branch.has_stopped;
+                require!(Truthful, excused, "T{number}'s commit is answered before B{id} is confirmed");
+                reached.add(if is_overdue {
+                    Situation::CommitOutwaitedConfirm
+                } else {
+                    Situation::CommitMetStop
+                });
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn said(&self, now: u64, number: TxNumber, outcome: &Outcome) -> Judgement {
         let (tx, state) = (&self.transactions[number], outcome.state());
         let decision = match state {
             State::Unknown | State::Active => None,
@@ -127,12 +160,17 @@ impl Oracle {
         require!(Truthful, tx.settled || !outcome.settled, "T{number} is called settled too early");
         let explained = decision != Some(Decision::Rollback) || !outcome.reason.is_empty();
         require!(Truthful, explained, "T{number} rolls back without a reason");
+        // The batch that released this answer may also have ended the call.
+        let may_call = self.needs_attention(number) || tx.calmed_ms == Some(now);
+        require!(Truthful, may_call || !outcome.needs_attention, "T{number} is said to need attention");
+        let skipped = self.branches_of(number).any(|(_, branch)| branch.skipped);
         let holds = match state {
             State::Unknown => tx.restarted && tx.branches.is_empty(),
-            State::RolledBack => self.branches_of(number).all(|(_, branch)| branch.stored == Stored::Undone),
-            State::NeedsAttention => self.needs_attention(number),
-            State::Resolved => false,
-            State::Active | State::Committed | State::RollingBack => true,
+            State::RolledBack => self.is_all_done(number) && !skipped,
+            State::Resolved => self.is_all_done(number) && skipped,
+            State::NeedsAttention => outcome.needs_attention,
+            State::Committed => !outcome.settled || skipped != outcome.reason.is_empty(),
+            State::Active | State::RollingBack => true,
         };
         require!(Truthful, holds, "T{number} is called {state:?}, which its stored branches do not bear out");
         Ok(())
@@ -162,7 +200,10 @@ impl Oracle {
                     _ => tx.may_commit,
                 };
                 require!(Truthful, holds, "T{number} is refused with \"{}\" too early", fault.message);
-                reached.add(Situation::RefusedAsTooLate);
+                reached.add(match request {
+                    Body::Report(_) => Situation::ReportRefused,
+                    _ => Situation::RefusedAsTooLate,
+                });
             }
             (FaultCode::UnknownTransaction, Some(number)) => {
                 let tx = &self.transactions[number];
@@ -176,13 +217,14 @@ impl Oracle {
         Ok(())
     }
 
-    pub fn ordered(&self, order: &Order) -> Judgement {
+    pub fn ordered(&mut self, order: &Order) -> Judgement {
         let (id, action) = (wire::branch(&order.branch_id), order.action());
         let branch = &self.branches[id];
         let tx = &self.transactions[branch.tx];
-        let addressed = order.xid == tx.xid && wire::database(&order.resource) == Some(branch.db);
-        require!(Atomic, addressed, "the order for B{id} names another transaction or database");
-        let committed = matches!(branch.effect, Effect::Applied | Effect::Undone);
+        let addressed =
+            order.xid == tx.xid && wire::resource_named(&order.resource) == Some(branch.resource());
+        require!(Atomic, addressed, "the order for B{id} names another transaction or resource");
+        let committed = matches!(branch.effect, Effect::Applied | Effect::Confirmed | Effect::Undone);
         require!(
             Truthful,
             committed || !order.reported,
@@ -191,17 +233,21 @@ impl Oracle {
         );
         let stored = match action {
             Action::Commit => tx.decision == Some(Decision::Commit),
-            Action::Rollback => tx.decision == Some(Decision::Rollback),
-            Action::Forget => branch.stored == Stored::Undone,
+            Action::Rollback => tx.decision == Some(Decision::Rollback) && self.has_duty(branch),
+            Action::Forget => branch.stored == Stored::Done,
             Action::Probe => branch.stored != Stored::No,
             Action::Unspecified | Action::List => false,
         };
+        let stored = stored && order.round == branch.round;
         require!(Durable, stored, "{action:?} is ordered for B{id} before its cause is stored");
-        if action == Action::Rollback {
-            for (newer, other) in self.branches_of(branch.tx).skip_while(|&(other, _)| other != id).skip(1) {
-                let clear = other.db != branch.db || other.left_nothing();
-                require!(NewestFirst, clear, "B{id} is to be undone while the newer B{newer} stands");
-            }
+        require!(Atomic, !branch.abandoned, "{action:?} is ordered for B{id}, which was given up");
+        if matches!(action, Action::Commit | Action::Rollback) && self.has_duty(branch) {
+            let is_due = matches!(branch.stored, Stored::Registered | Stored::Failing);
+            require!(Atomic, is_due, "{action:?} is ordered for B{id}, stored as {:?}", branch.stored);
+            let intact = !branch.kind.has_handler() || order.payload == wire::payload(id, branch.has_report);
+            require!(Durable, intact, "the order for B{id} lacks its stored payload");
+            self.is_its_turn(id)?;
+            self.branches[id].orders += 1;
         }
         Ok(())
     }

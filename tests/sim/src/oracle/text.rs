@@ -1,7 +1,10 @@
 //! Messages and records as the trace shows them: T3 is a transaction, B5 a branch, and W8 a wait.
 
 use tutti_proto::v1::{LockSet, Order, OrderResult, reply, request::Body};
-use tutti_tc::core::record::{Change, Record};
+use tutti_tc::core::{
+    Operation,
+    record::{Change, Record},
+};
 
 use super::Oracle;
 use crate::wire::{branch, number};
@@ -26,7 +29,7 @@ impl Oracle {
     pub fn request_text(&self, request: &Body) -> String {
         match request {
             Body::Hello(_) => "Hello".into(),
-            Body::Serve(r) => format!("Serve {}", r.resource),
+            Body::Serve(r) => format!("{} {}", if r.withdraw { "Withdraw" } else { "Serve" }, r.resource),
             Body::Begin(r) => format!("Begin for {} ms", r.timeout_ms),
             Body::Register(r) => {
                 let locks = locks_text(&r.resource, &r.locks, r.wait_ms, &r.reservation);
@@ -56,6 +59,10 @@ impl Oracle {
         }
     }
 
+    pub fn operation_text(&self, Operation { xid, action, .. }: &Operation) -> String {
+        format!("{} {} {}", action.action, self.name(xid), action.resource.as_deref().unwrap_or_default())
+    }
+
     pub fn reply_text(&self, reply: &reply::Body) -> String {
         match reply {
             reply::Body::Ack(_) => "Ack".into(),
@@ -77,18 +84,21 @@ impl Oracle {
     }
 
     pub fn record_text(&self, record: &Record) -> String {
-        let number = self.numbers[&record.tx];
+        let Some(&number) = self.numbers.get(&record.tx) else { return "an entry of the audit trail".into() };
         let nth = |at: u32| self.transactions[number].branches[at as usize];
         let change = match record.change.as_ref().expect("a record has a change") {
             Change::Opened(_) => "opened".into(),
             Change::Registered(registered) => format!("B{} registered", branch(&registered.branch_id)),
             Change::Decided(decided) if decided.commit => "commit".into(),
             Change::Decided(decided) => format!("rollback: {}", decided.reason),
-            Change::Done(at) => format!("B{} undone", nth(*at)),
+            Change::Reported(reported) => format!("B{} reported", nth(reported.branch)),
+            Change::Done(at) => format!("B{} done", nth(*at)),
+            Change::Stuck(stuck) if stuck.failing => format!("B{} keeps failing", nth(stuck.branch)),
             Change::Stuck(stuck) => format!("B{} stuck", nth(stuck.branch)),
-            Change::Ruled(_) | Change::Audited(_) | Change::Abandoned(_) | Change::Reported(_) => {
-                "an operator acted".into()
-            }
+            Change::Ruled(ruled) if ruled.rulings.is_empty() => format!("B{} retried", nth(ruled.branch)),
+            Change::Ruled(ruled) => format!("B{} kept", nth(ruled.branch)),
+            Change::Abandoned(resource) => format!("abandons {resource}"),
+            Change::Audited(_) => "audited".into(),
             Change::Settled(outcome) => format!("settled as {:?}", outcome.state()),
         };
         format!("T{number} {change}")

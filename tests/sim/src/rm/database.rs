@@ -1,7 +1,10 @@
 //! A database: rows with values, local transactions with row locks, and undo rows.
+//!
+//! A fence row is an undo row without changes. For XA, it stands for the prepared transaction too.
 
 use std::{collections::BTreeMap, fmt, mem};
 
+use super::Resource;
 use crate::{
     client::ProcessId,
     oracle::BranchId,
@@ -120,10 +123,17 @@ impl World {
         Some(true)
     }
 
-    pub(super) fn store_undo(&mut self, local: Local, xid: &str) -> Option<BranchId> {
-        let open = self.databases[local.db].open.get_mut(&local.number)?;
-        open.fence = Some(self.oracle.fenced(xid, local.db, &open.locks));
-        open.fence
+    pub(super) fn open_branch(&mut self, xid: &str, resource: Resource, locks: &[Lock]) -> BranchId {
+        let branch = self.oracle.new_branch(xid, resource, locks);
+        self.draw_ailment(branch, resource.kind);
+        branch
+    }
+
+    pub(super) fn store_undo(&mut self, local: Local, xid: &str, resource: Resource) -> Option<BranchId> {
+        let locks = self.databases[local.db].open.get(&local.number)?.locks.clone();
+        let branch = self.open_branch(xid, resource, &locks);
+        self.databases[local.db].open.get_mut(&local.number)?.fence = Some(branch);
+        Some(branch)
     }
 
     fn end_local(&mut self, local: Local) -> Option<Open> {

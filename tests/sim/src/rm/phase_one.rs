@@ -1,13 +1,18 @@
 //! One local transaction through an `AtPool`, after `rm-client/src/{branch,locks,connection/capture}.rs`.
+//! A fenced step, or an XA branch, is the same without global locks.
 
 use std::{cell::Cell, rc::Rc};
 
 use tutti_proto::v1::{
-    BlockedRequest, CancelRequest, CheckRequest, FaultCode, Mode, RegisterRequest, ReportRequest,
-    ReserveRequest, reply, request::Body,
+    BlockedRequest, CancelRequest, CheckRequest, FaultCode, RegisterRequest, ReportRequest, ReserveRequest,
+    reply, request::Body,
 };
 
-use super::database::{DatabaseId, Local, Lock};
+use super::{
+    Kind, Resource,
+    database::{Local, Lock},
+    unfenced,
+};
 use crate::{
     client::{ProcessId, Unanswered},
     situations::Situation,
@@ -22,7 +27,7 @@ const BLOCKED_AFTER_MS: u64 = 200;
 const BLOCKED_NOTICES: u32 = 4;
 
 pub struct Work {
-    pub db: DatabaseId,
+    pub resource: Resource,
     /// In the order of their taking.
     locks: Vec<Lock>,
     /// False for `SELECT … FOR UPDATE`.
@@ -32,9 +37,13 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn draw(w: &mut World) -> Self {
-        let db = w.rng.usize(..w.databases.len());
-        Self { db, locks: draw_locks(w), writes: !w.one_in(8), explicit: w.one_in(3) }
+    pub fn draw(w: &mut World, global: bool) -> Self {
+        let kind = w.rng.choice(&w.scenario.kinds).copied().filter(|_| global).unwrap_or(Kind::At);
+        let resource = Resource { db: w.rng.usize(..w.databases.len()), kind };
+        if kind != Kind::At {
+            return Self { resource, locks: Vec::new(), writes: true, explicit: false };
+        }
+        Self { resource, locks: draw_locks(w), writes: !w.one_in(8), explicit: w.one_in(3) }
     }
 }
 
@@ -47,6 +56,9 @@ fn draw_locks(w: &mut World) -> Vec<Lock> {
 
 /// Does `work` in the transaction `xid`, or else locally.
 pub async fn run(sim: &Sim, process: ProcessId, xid: Option<&str>, work: Work) -> Ending {
+    if let Some(xid) = xid.filter(|_| !work.resource.kind.is_fenced()) {
+        return unfenced::run(sim, process, xid, work.resource).await;
+    }
     let mut connection = Connection { sim, process, xid, work, reservation: None };
     let ending = connection.retry().await;
     if let Some(unused) = connection.reservation {
@@ -76,7 +88,7 @@ impl Connection<'_> {
         let sim = self.sim;
         let deadline = sim.with(|w| w.now + w.scenario.lock_wait_ms);
         loop {
-            let local = sim.with(|w| w.begin_local(self.work.db, self.process, self.xid));
+            let local = sim.with(|w| w.begin_local(self.work.resource.db, self.process, self.xid));
             let Err(stop) = self.attempt(local).await else { return Ending::Done };
             sim.sleep(World::latency).await;
             sim.with(|w| w.abort_local(local));
@@ -99,7 +111,7 @@ impl Connection<'_> {
         let request = Body::Reserve(ReserveRequest {
             xid: self.xid.unwrap_or_default().into(),
             reservation: wire::uuid(id),
-            resource: wire::resource(self.work.db),
+            resource: wire::resource(self.work.resource),
             locks: wire::lock_sets(&self.work.locks),
             wait_ms,
         });
@@ -140,7 +152,7 @@ impl Connection<'_> {
                 return if alive { Ok(()) } else { Err(FAILED) };
             }
             if let Some(xid) = self.xid {
-                let notice = BlockedRequest { xid: xid.into(), resource: wire::resource(local.db) };
+                let notice = BlockedRequest { xid: xid.into(), resource: wire::resource(self.work.resource) };
                 self.sim.with(|w| w.tell(self.process, Body::Blocked(notice)));
             }
         }
@@ -157,8 +169,8 @@ impl Connection<'_> {
     /// The outer error is for a request whose fate is unknown.
     async fn ask_for_locks(&self, request: Body, wait_ms: u64) -> Result<Result<(), Stop>, Unanswered> {
         use FaultCode::{Deadlock, LockBusy, LockTimeout};
-        let contested =
-            wait_ms > 0 && self.sim.with(|w| w.oracle.is_held(self.work.db, self.xid, &self.work.locks));
+        let contested = wait_ms > 0
+            && self.sim.with(|w| w.oracle.is_held(self.work.resource.db, self.xid, &self.work.locks));
         Ok(match self.sim.ask(self.process, request, wait_ms).await? {
             reply::Body::Ack(_) => {
                 self.sim.with(|w| contested.then(|| w.reach(Situation::WaitedInPlace)));
@@ -174,12 +186,16 @@ impl Connection<'_> {
     }
 
     async fn commit_as_branch(&mut self, local: Local, xid: &str, wait_ms: u64) -> Result<(), Stop> {
-        let branch_id = wire::branch_id(self.sim.with(|w| w.store_undo(local, xid)).ok_or(FAILED)?);
+        let resource = self.work.resource;
+        let branch = self.sim.with(|w| w.store_undo(local, xid, resource)).ok_or(FAILED)?;
+        let branch_id = wire::branch_id(branch);
+        let payload = if resource.kind.has_handler() { wire::payload(branch, false) } else { String::new() };
         let request = Body::Register(RegisterRequest {
             xid: xid.into(),
             branch_id: branch_id.clone(),
-            resource: wire::resource(local.db),
-            mode: Mode::At.into(),
+            resource: wire::resource(self.work.resource),
+            mode: resource.kind.mode().into(),
+            payload: payload.into(),
             locks: wire::lock_sets(&self.work.locks),
             wait_ms,
             reservation: self.hand_over_reservation(),
@@ -206,7 +222,7 @@ impl Connection<'_> {
         let request = Body::Check(CheckRequest {
             xid: self.xid.unwrap_or_default().into(),
             check_id: if wait_ms > 0 { wire::uuid(self.sim.with(World::unique)) } else { Vec::new() },
-            resource: wire::resource(local.db),
+            resource: wire::resource(self.work.resource),
             locks: wire::lock_sets(&self.work.locks),
             wait_ms,
             reservation: self.hand_over_reservation(),
