@@ -33,6 +33,7 @@ mod resource;
 mod sqlite;
 mod telemetry;
 mod transaction;
+mod xa;
 
 pub use check::Finding;
 pub use connection::AtConnection;
@@ -44,3 +45,4 @@ pub use orm::{OrmDatabase, OrmPool, OrmTransaction};
 pub use pool::AtPool;
 pub use transaction::AtTransaction;
 pub use tutti_sql::Refusal;
+pub use xa::{XaConnection, XaDatabase, XaOptions, XaPool, XaTransaction};
