@@ -40,7 +40,12 @@ impl CoreCopy {
         let messages = cargo("build --locked --package tutti-sim --message-format json-render-diagnostics")?;
         let messages = messages.lines().map(serde_json::from_str).collect::<Result<Vec<Value>, _>>()?;
         let libraries: Vec<_> = messages.iter().filter_map(Library::of).collect();
-        let (coordinator, simulator) = (externs("tutti-tc", &libraries)?, externs("tutti-sim", &libraries)?);
+        // Each crate has a folder of its own, and those of procedural macros are needed too.
+        let files = messages.iter().filter_map(|message| message["filenames"].as_array()).flatten();
+        let folders: BTreeSet<_> = files.filter_map(|file| Path::new(file.as_str()?).parent()).collect();
+        let folders: Vec<_> = folders.iter().map(|it| format!("-Ldependency={}", it.display())).collect();
+        let arguments = |package| externs(package, &libraries).map(|own| [own, folders.clone()].concat());
+        let (coordinator, simulator) = (arguments("tutti-tc")?, arguments("tutti-sim")?);
         Ok(Self { folder, coordinator, simulator })
     }
 
@@ -88,12 +93,7 @@ impl<'a> Library<'a> {
         })
     }
 
-    /// Cargo keeps it out of the library's own file.
-    fn metadata(&self) -> PathBuf {
-        self.file.with_extension("rmeta")
-    }
-
-    /// A library's metadata names the files of its dependencies by the hashes that these end in.
+    /// A compiled library names the files of its dependencies by the hashes that these end in.
     fn is_used_by(&self, other: &str) -> bool {
         let hash = self.file.file_stem().and_then(|stem| stem.to_str()?.rsplit('-').next());
         hash.is_some_and(|hash| other.contains(hash))
@@ -104,7 +104,7 @@ impl<'a> Library<'a> {
 fn externs(package: &str, libraries: &[Library]) -> Fallible<Vec<String>> {
     let real =
         libraries.iter().find(|library| library.name == "tutti_tc").ok_or("tutti-tc is not compiled")?;
-    let real = fs::read(real.metadata())?;
+    let real = fs::read(real.file)?;
     let real = String::from_utf8_lossy(&real);
     let mut arguments = Vec::new();
     let tree = cargo(&format!(
@@ -127,18 +127,9 @@ fn externs(package: &str, libraries: &[Library]) -> Fallible<Vec<String>> {
         if let Some(library) =
             builds.iter().find(|library| builds.len() == 1 || library.is_used_by(&real)).or(builds.first())
         {
-            let files = [library.file.into(), library.metadata()];
-            arguments.extend(files.map(|file| format!("--extern={name}={}", file.display())));
+            arguments.push(format!("--extern={name}={}", library.file.display()));
         }
     }
-    arguments.extend(
-        libraries
-            .iter()
-            .filter_map(|library| library.file.parent())
-            .collect::<BTreeSet<_>>()
-            .iter()
-            .map(|folder| format!("-Ldependency={}", folder.display())),
-    );
     Ok(arguments)
 }
 
