@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// How long a registration may take, beyond its lock wait, before the server may free the fence.
-const REGISTRATION_ALLOWANCE: Duration = Duration::from_secs(20);
+pub(crate) const REGISTRATION_ALLOWANCE: Duration = Duration::from_secs(20);
 
 impl<'a> Fence<'a> {
     /// For a new branch, whose registration may `wait` for locks.

@@ -43,7 +43,7 @@ impl<DB: AtDatabase> AtPool<DB> {
         let (resource, schema) = (self.resource(), Schema::empty());
         let mut conn = self.plain().acquire().await?;
         let mut names = DB::tables(&mut conn).await?;
-        names.retain(|name| !["tutti_undo", "tutti_resource"].contains(&name.name.as_str()));
+        names.retain(|name| !tutti_sql::OWN_TABLES.contains(&name.name.as_str()));
         names.sort();
         let mut findings = Vec::new();
         for name in names {

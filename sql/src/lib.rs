@@ -4,8 +4,10 @@
 //!   since that changes the meaning of valid SQL.
 //! - [`rows`] describes tables and changed rows, and derives lock keys and undo records from them.
 //! - [`postgres`], [`mysql`] and [`sqlite`] hold each database's plans, and the DDL of Tutti's tables.
+//! - [`fence`] holds the statements of the modes other than AT.
 //! - [`xa`] names prepared transactions, and tells what a user's text means for one.
 
+pub mod fence;
 pub mod mysql;
 pub mod postgres;
 mod refusal;
@@ -15,3 +17,6 @@ pub mod text;
 pub mod xa;
 
 pub use refusal::Refusal;
+
+/// Tutti's own tables, which no global transaction may write.
+pub const OWN_TABLES: [&str; 3] = ["tutti_undo", "tutti_fence", "tutti_resource"];

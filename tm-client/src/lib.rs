@@ -23,6 +23,7 @@ mod resolve;
 mod scope;
 mod session;
 mod telemetry;
+mod ticket;
 mod transaction;
 
 pub use client::{Client, ClientBuilder};

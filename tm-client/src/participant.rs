@@ -153,6 +153,12 @@ impl Client {
         self.link.tell(Body::Report(request));
     }
 
+    /// Stores the report of a branch that cannot be probed, which carries a payload. It is refused if the
+    /// transaction was decided first.
+    pub async fn store_report(&self, request: v1::ReportRequest) -> Result<(), Error> {
+        self.acknowledged(Body::Report(request), 0).await
+    }
+
     /// Ends the wait of a branch, reservation or check, or gives back a reservation.
     pub fn cancel(&self, id: Uuid) {
         self.link.tell(Body::Cancel(v1::CancelRequest { id: id.as_bytes().to_vec() }));

@@ -13,6 +13,7 @@ use crate::{
     Client, Context, Error, Options, Progress, Rollback, Scope, TxError,
     client::{self, OnDrop, Unanswered},
     telemetry::{Outcome, Watch},
+    ticket::Ticket,
 };
 
 /// A global transaction that this process began, and alone may decide. Dropping it rolls back.
@@ -31,7 +32,7 @@ impl Client {
     /// Begins a transaction, whatever the caller's scope and the propagation in `options`.
     pub async fn begin(&self, options: impl Into<Options>) -> Result<Transaction, Error> {
         let Options { name, timeout, .. } = options.into();
-        let mut watch = Watch::start(&name);
+        let watch = Watch::start(&name);
         // Zero on the wire would ask for the default.
         let timeout_ms = timeout.map_or(0, |t| u64::try_from(t.as_millis()).unwrap_or(u64::MAX).max(1));
         let request = request::Body::Begin(v1::BeginRequest { name, timeout_ms });
@@ -39,15 +40,25 @@ impl Client {
             return Err(client::wrong_reply());
         };
         let xid = begun.xid.parse::<Xid>().map_err(|error| Error::Protocol(error.to_string()))?;
+        Ok(self.own(xid, begun.secret, Duration::from_millis(begun.timeout_ms), watch))
+    }
+
+    /// Takes up a transaction that [`Transaction::suspend`] left open, in any process. It sends nothing: if the
+    /// transaction has ended meanwhile, the next request says so. Dropping the result rolls back.
+    pub fn resume(&self, ticket: &str) -> Result<Transaction, Error> {
+        let Ticket { xid, secret, doomed } = ticket.parse()?;
+        // The coordinator keeps its deadline.
+        let transaction = self.own(xid, secret, Duration::MAX, Watch::start("resumed"));
+        if doomed {
+            transaction.context.doom_now("it was doomed before it was suspended");
+        }
+        Ok(transaction)
+    }
+
+    fn own(&self, xid: Xid, secret: Vec<u8>, timeout: Duration, mut watch: Watch) -> Transaction {
         watch.span.record("xid", xid.as_str());
         watch.outcome = Outcome::Dropped;
-        Ok(Transaction {
-            context: Context::owned(xid, self.clone()),
-            secret: begun.secret,
-            timeout: Duration::from_millis(begun.timeout_ms),
-            decided: false,
-            watch,
-        })
+        Transaction { context: Context::owned(xid, self.clone()), secret, timeout, decided: false, watch }
     }
 }
 
@@ -83,6 +94,17 @@ impl Transaction {
     /// Rolls back, and waits for the branches to be undone.
     pub async fn rollback(self) -> Rollback {
         self.roll_back("its owner rolled it back").await
+    }
+
+    /// Leaves it open, and gives a ticket for [`Client::resume`]. Its time-out goes on running. Whoever holds the
+    /// ticket may decide the transaction, so keep it as a secret. One that is doomed stays so.
+    #[must_use = "without its ticket, the transaction can only time out"]
+    pub async fn suspend(mut self) -> String {
+        let doomed = self.context.conclude().await.is_err() || self.context.doom_reason().is_some();
+        if !doomed {
+            (self.decided, self.watch.outcome) = (true, Outcome::Suspended);
+        }
+        Ticket { xid: self.xid().clone(), secret: self.secret.clone(), doomed }.to_string()
     }
 
     /// Runs `body` to its end or the time-out, and decides by its result.

@@ -28,6 +28,7 @@ use tutti_sql::{
 };
 use uuid::Uuid;
 
+pub(crate) use self::server::identify;
 use self::{catalog::Reliance, guard::Check, server::Server};
 use crate::dialect::{
     Captured, Claimed, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, listed, side_pool,

@@ -4,7 +4,7 @@ use sqlx::{MySqlConnection, MySqlPool};
 use tutti_sql::{
     Refusal,
     mysql::{DDL, LAYOUT_VERSION, granted_on, lexical_rules},
-    text::Flavor,
+    text::{Flavor, Syntax},
 };
 
 use super::{
@@ -12,7 +12,10 @@ use super::{
     undo::UndoTable,
     wire::{NO_SUCH_TABLE, affected, ask, number, raw, text},
 };
-use crate::dialect::{Fallible, Opened};
+use crate::{
+    dialect::{Fallible, Opened},
+    fence::Identity,
+};
 
 /// What is known of the server for the life of a pool.
 pub struct Server {
@@ -32,6 +35,21 @@ pub struct Server {
 }
 
 pub(super) async fn open(conn: &mut MySqlConnection, create: bool) -> Fallible<Opened<sqlx::MySql>> {
+    let (mut server, syntax) = inspect(conn).await?;
+    check_grants(conn, &server.database).await?;
+    let resource = format!("{}/{}", server.database, identity(conn, create).await?);
+    let probe = raw("UPDATE tutti_resource SET id = id WHERE id = 1").run(conn).await?;
+    server.counts_matches = affected(&probe) == 1;
+    Ok(Opened { resource, syntax, server })
+}
+
+/// A fence reads no catalogue, so it needs no grants but those on Tutti's tables.
+pub(crate) async fn identify(conn: &mut MySqlConnection) -> Fallible<Identity> {
+    let schema = inspect(conn).await?.0.database;
+    Ok(Identity { resource: format!("{schema}/{}", identity(conn, true).await?), schema })
+}
+
+async fn inspect(conn: &mut MySqlConnection) -> Fallible<(Server, Syntax)> {
     let facts = "SELECT DATABASE(), VERSION(), @@sql_mode, @@lower_case_table_names, @@innodb_rollback_on_timeout + 0, \
                  @@log_bin AND @@binlog_format = 'STATEMENT', @@autocommit + 0, \
                  @@innodb_flush_log_at_trx_commit LIMIT 1";
@@ -63,12 +81,9 @@ pub(super) async fn open(conn: &mut MySqlConnection, create: bool) -> Fallible<O
         let risk = "a crash of the server can lose a branch of a committed transaction";
         tracing::warn!(database, "innodb_flush_log_at_trx_commit is {flushes}, so {risk}");
     }
-    check_grants(conn, &database).await?;
-    let id = identity(conn, create).await?;
-    let probe = raw("UPDATE tutti_resource SET id = id WHERE id = 1").run(conn).await?;
     let server = Server {
         folds_names: folds != "0",
-        counts_matches: affected(&probe) == 1,
+        counts_matches: false,
         timeout_rolls_back: timeout_rolls_back == "1",
         vouches: !mariadb && matches!(release[..], [8 | 9, ..]),
         undo: UndoTable::new(&Flavor::MySql.quote(&database)),
@@ -76,7 +91,7 @@ pub(super) async fn open(conn: &mut MySqlConnection, create: bool) -> Fallible<O
         observers: None,
         database,
     };
-    Ok(Opened { resource: format!("{}/{id}", server.database), syntax: lexical_rules(&sql_mode), server })
+    Ok((server, lexical_rules(&sql_mode)))
 }
 
 /// Without these privileges the catalogue leaves things out, and says nothing.

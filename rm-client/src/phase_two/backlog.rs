@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashSet;
 use parking_lot::Mutex;
-use tutti_proto::v1::Action;
+use tutti_proto::v1::{Action, Order};
 use uuid::Uuid;
 
 /// Twice what a coordinator has in flight by default. Its own bound is not enough: it gives a stalled
@@ -12,7 +12,7 @@ use uuid::Uuid;
 const MAX_ORDERS: usize = 16_384;
 
 #[derive(Clone, Default)]
-pub(super) struct Backlog(Arc<Mutex<HashSet<(Uuid, Action, u32)>>>);
+pub(crate) struct Backlog(Arc<Mutex<HashSet<(Uuid, Action, u32)>>>);
 
 /// One order's place in the backlog, which is free again when this is dropped.
 pub(super) struct Place {
@@ -31,7 +31,7 @@ pub(super) enum Admission {
 }
 
 impl Backlog {
-    pub fn admit(&self, branch: Uuid, action: Action, round: u32) -> Admission {
+    pub(super) fn admit(&self, branch: Uuid, action: Action, round: u32) -> Admission {
         let mut orders = self.0.lock();
         if orders.contains(&(branch, action, round)) {
             return Admission::Repeated;
@@ -41,6 +41,11 @@ impl Backlog {
         }
         orders.insert((branch, action, round));
         Admission::Taken(Place { backlog: self.clone(), branch, action, round })
+    }
+
+    pub fn holds(&self, order: &Order) -> bool {
+        Uuid::from_slice(&order.branch_id)
+            .is_ok_and(|branch| self.0.lock().contains(&(branch, order.action(), order.round)))
     }
 
     pub fn len(&self) -> usize {

@@ -3,6 +3,7 @@
 mod backlog;
 mod connections;
 mod hindrances;
+mod job;
 mod references;
 mod together;
 mod undo;
@@ -13,7 +14,7 @@ use std::{collections::VecDeque, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::{
     sync::{Semaphore, mpsc},
-    time::{error::Elapsed, sleep, timeout},
+    time::{error::Elapsed, timeout},
 };
 use tutti_proto::{
     MAX_UNDO_ENTRIES,
@@ -22,23 +23,21 @@ use tutti_proto::{
 use tutti_tm::participant::{self, Results};
 use uuid::Uuid;
 
+pub(crate) use self::{
+    backlog::Backlog,
+    job::{Batches, Job},
+    verdict::Ending,
+};
 use self::{
-    backlog::{Admission, Backlog, Place},
+    backlog::Place,
     connections::{Connections, MAX_IDLE},
     together::Gathering,
-    verdict::Ending,
 };
 use crate::{
     dialect::{Dialect, Failure, Fallible},
     resource::Resource,
 };
 
-/// How long finished branches gather, so that one statement deletes the undo rows of many.
-const GATHER: Duration = Duration::from_millis(25);
-/// The same after a batch of [`BUSY_BATCH`] or more, when fewer statements and flushes matter more than promptness.
-const BUSY_GATHER: Duration = Duration::from_millis(100);
-const BUSY_BATCH: usize = 16;
-const MAX_BATCH: usize = 1000;
 /// How many failed undos are remembered. Another instance may finish one, unknown to this.
 const MAX_FAILED: usize = 1024;
 
@@ -60,20 +59,6 @@ struct Shared<DB: Dialect> {
     failed: Mutex<VecDeque<(Uuid, Duration)>>,
 }
 
-struct Job {
-    place: Place,
-    order: Order,
-    results: Results,
-}
-
-impl Job {
-    fn answer(self, ending: Ending) {
-        // First, or the next attempt could be taken for a repeat of this one.
-        drop(self.place);
-        self.results.send(ending.result(self.order));
-    }
-}
-
 impl<DB: Dialect> PhaseTwo<DB> {
     pub async fn start(resource: Arc<Resource<DB>>) -> sqlx::Result<Self> {
         let connections = Connections::new(resource.clone());
@@ -85,7 +70,7 @@ impl<DB: Dialect> PhaseTwo<DB> {
         let (gathering, failed) = Default::default();
         let shared = Arc::new(Shared { resource, connections, undo_permits, gathering, failed });
         let (finished, queue) = mpsc::unbounded_channel();
-        tokio::spawn(shared.clone().forget_in_batches(queue));
+        tokio::spawn(shared.clone().forget_in_batches(Batches::new(queue)));
         Ok(Self { shared, undos: Backlog::default(), cleanups: Backlog::default(), finished })
     }
 
@@ -95,18 +80,9 @@ impl<DB: Dialect> PhaseTwo<DB> {
 
     fn take_on(&self, order: Order, results: &Results) {
         let action = order.action();
-        let decline = |order, cause: &str| results.send(Ending::retry(cause.into()).result(order));
-        let branch = match Uuid::from_slice(&order.branch_id) {
-            Ok(branch) if action != Action::Unspecified => branch,
-            _ => return decline(order, "this release does not understand the order"),
-        };
         let cleanup = matches!(action, Action::Commit | Action::Forget);
-        let job = match if cleanup { &self.cleanups } else { &self.undos }.admit(branch, action, order.round)
-        {
-            Admission::Taken(place) => Job { place, order, results: results.clone() },
-            Admission::Repeated => return,
-            Admission::Full => return decline(order, "too many orders are waiting for the database"),
-        };
+        let backlog = if cleanup { &self.cleanups } else { &self.undos };
+        let Some(job) = Job::admit(backlog, order, results) else { return };
         if cleanup {
             drop(self.finished.send(job));
         } else if action == Action::List {
@@ -114,7 +90,7 @@ impl<DB: Dialect> PhaseTwo<DB> {
         } else if action == Action::Rollback
             && job.order.reported
             && job.order.round == 0
-            && !self.shared.has_failed(branch)
+            && !self.shared.has_failed(job.branch())
         {
             self.shared.gather(job);
         } else {
@@ -179,22 +155,17 @@ impl<DB: Dialect> Shared<DB> {
         longer.map_or(self.resource.options.phase_two_timeout, |(_, limit)| limit)
     }
 
-    async fn forget_in_batches(self: Arc<Self>, mut queue: mpsc::UnboundedReceiver<Job>) {
-        let (mut batch, mut gather) = (Vec::new(), GATHER);
+    async fn forget_in_batches(self: Arc<Self>, mut batches: Batches) {
         loop {
-            let received = timeout(MAX_IDLE, queue.recv_many(&mut batch, MAX_BATCH)).await;
+            let first = timeout(MAX_IDLE, batches.first()).await;
             self.connections.close_unused();
-            match received {
-                Ok(0) => return,
-                Ok(MAX_BATCH) => {}
-                Ok(_) => sleep(gather).await,
+            let batch = match first {
+                Ok(Some(first)) => batches.gather(first).await,
+                Ok(None) => return,
                 Err(_) => continue,
-            }
-            let room = MAX_BATCH - batch.len();
-            batch.extend(std::iter::from_fn(|| queue.try_recv().ok()).take(room));
-            gather = if (BUSY_BATCH..MAX_BATCH / 2).contains(&batch.len()) { BUSY_GATHER } else { GATHER };
+            };
             let ending = self.forget(&batch).await.unwrap_or_else(|unconnected| unconnected);
-            batch.drain(..).for_each(|job| job.answer(ending.clone()));
+            batch.into_iter().for_each(|job| job.answer(ending.clone()));
         }
     }
 

@@ -12,21 +12,50 @@ use crate::{
 
 /// The most of one value that an operator is shown.
 const MAX_SHOWN_BYTES: usize = 1024;
+/// As much of a handler's error as the coordinator keeps.
+const MAX_DETAIL_BYTES: usize = 4096;
 
 /// How the work on an order, or a batch of them, ended.
 #[derive(Clone, Default)]
-pub(super) struct Ending {
+pub(crate) struct Ending {
     verdict: Verdict,
     /// Both sides log it, so it holds no row value.
     cause: String,
     /// For operators, and never logged.
     conflicts: Vec<v1::RowConflict>,
     more_conflicts: u64,
+    /// A handler's own words. Also for operators, and never logged.
+    detail: String,
     fingerprint: Vec<u8>,
     entries: Vec<v1::UndoEntry>,
 }
 
+impl From<Verdict> for Ending {
+    fn from(verdict: Verdict) -> Self {
+        Self { verdict, ..Self::default() }
+    }
+}
+
 impl Ending {
+    /// It needs a person, for a reason that concerns no particular row.
+    pub fn stopped(cause: String) -> Self {
+        Self { verdict: Verdict::Stuck, cause, ..Self::default() }
+    }
+
+    /// The database failed, and may not the next time.
+    pub fn failed(error: &sqlx::Error) -> Self {
+        Self::retry(redacted(error)).detailed(error.to_string())
+    }
+
+    pub fn detailed(self, mut detail: String) -> Self {
+        detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
+        Self { detail, ..self }
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.verdict == Verdict::Done
+    }
+
     pub fn retry(cause: String) -> Self {
         Self { verdict: Verdict::Retry, cause, ..Self::default() }
     }
@@ -38,13 +67,13 @@ impl Ending {
             more_conflicts: obstacle.more_conflicts as u64,
             conflicts: obstacle.conflicts.iter().map(conflict::<DB>).collect(),
             fingerprint: obstacle.fingerprint().map(Vec::from).unwrap_or_default(),
-            entries: Vec::new(),
+            ..Self::default()
         }
     }
 
     pub fn of<DB: Dialect>(action: Action, outcome: Fallible<Verdict>) -> Self {
         let failure = match outcome {
-            Ok(verdict) => return Self { verdict, ..Self::default() },
+            Ok(verdict) => return verdict.into(),
             Err(failure) => failure,
         };
         match (obstacle::<DB>(&failure).filter(|_| action == Action::Rollback), &failure) {
@@ -67,7 +96,7 @@ impl Ending {
     }
 
     pub fn result(self, order: v1::Order) -> v1::OrderResult {
-        let Self { verdict, cause: message, conflicts, more_conflicts, fingerprint, entries } = self;
+        let Self { verdict, cause: message, conflicts, more_conflicts, detail, fingerprint, entries } = self;
         let (v1::Order { xid, branch_id, action, round, .. }, verdict) = (order, verdict.into());
         v1::OrderResult {
             xid,
@@ -80,7 +109,7 @@ impl Ending {
             more_conflicts,
             fingerprint,
             entries,
-            ..Default::default()
+            detail,
         }
     }
 }

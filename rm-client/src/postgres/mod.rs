@@ -23,6 +23,7 @@ use tutti_sql::{
 };
 use uuid::Uuid;
 
+pub(crate) use self::open::identify;
 use crate::dialect::{
     CHUNK_BYTES, Captured, Claimed, Dialect, Failure, Fallible, Fence, NewUndo, Opened, Query, StoredUndo,
     listed,

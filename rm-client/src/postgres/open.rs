@@ -12,13 +12,17 @@ use tutti_sql::{
 };
 
 use super::{execute, texts};
-use crate::dialect::{Fallible, Opened};
+use crate::{
+    dialect::{Fallible, Opened},
+    fence::Identity,
+};
 
 const OLDEST_VERSION: u32 = 15;
 
 /// What holds for the life of a pool.
 pub struct Server {
     pub(super) home: Home,
+    schema: String,
     /// The major version.
     pub(super) version: u32,
     /// Spellings that have named different tables on different occasions, as with a schema for each tenant.
@@ -45,9 +49,9 @@ pub(super) async fn open(conn: &mut PgConnection, create: bool) -> Fallible<Open
         execute(conn, if created.is_ok() { "COMMIT" } else { "ROLLBACK" }).await?;
         schema = created?;
     }
-    let home = Home::new(
-        &schema.ok_or_else(|| missing("Tutti's tables are missing, or this account may not read them"))?,
-    );
+    let schema =
+        schema.ok_or_else(|| missing("Tutti's tables are missing, or this account may not read them"))?;
+    let home = Home::new(&schema);
     let [resource, layout] = texts(conn, AssertSqlSafe(home.identity()))
         .await?
         .try_into()
@@ -66,12 +70,18 @@ pub(super) async fn open(conn: &mut PgConnection, create: bool) -> Fallible<Open
         claim_undo: shared(home.claim_undo()),
         later_chunks: shared(home.later_chunks()),
         home,
+        schema,
     };
     Ok(Opened {
         server,
         resource,
         syntax: Syntax { backslash_escapes: conforming == "off", ..Flavor::Postgres.syntax() },
     })
+}
+
+pub(crate) async fn identify(conn: &mut PgConnection) -> Fallible<Identity> {
+    let Opened { server, resource, .. } = open(conn, true).await?;
+    Ok(Identity { resource, schema: server.schema })
 }
 
 async fn find(conn: &mut PgConnection) -> sqlx::Result<Option<String>> {

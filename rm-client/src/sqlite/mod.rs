@@ -17,6 +17,7 @@ use tutti_sql::{
 };
 use uuid::Uuid;
 
+pub(crate) use self::store::identify;
 use crate::dialect::{
     Captured, Claimed, Dialect, Failure, Fallible, NewUndo, Opened, Query, Session, listed,
 };

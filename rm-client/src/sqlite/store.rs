@@ -10,7 +10,10 @@ use tutti_sql::{
 };
 use uuid::Uuid;
 
-use crate::dialect::{Claimed, Fallible, NewUndo, Opened, claimed};
+use crate::{
+    dialect::{Claimed, Fallible, NewUndo, Opened, claimed},
+    fence::Identity,
+};
 
 /// What holds for every connection of a pool.
 pub struct Server {
@@ -49,6 +52,10 @@ pub(super) async fn open(conn: &mut SqliteConnection, create: bool) -> Fallible<
     let busy_timeout = Duration::from_millis(timeout_ms);
     let server = Server { id, enforces_foreign_keys, busy_timeout, in_memory: path.is_empty() };
     Ok(Opened { server, resource, syntax: SYNTAX })
+}
+
+pub(crate) async fn identify(conn: &mut SqliteConnection) -> Fallible<Identity> {
+    Ok(Identity { resource: open(conn, true).await?.resource, schema: "main".into() })
 }
 
 /// The database's id and layout version, if Tutti's tables are complete.

@@ -189,7 +189,7 @@ impl<DB: XaDatabase> Branch<DB> {
         let name = self.resource.name(self.id, context.xid().as_str())?;
         let mut text = name.start();
         if fenced {
-            text = format!("{text}; {}", self.resource.fence.insert(&name));
+            text = format!("{text}; {}", self.resource.fence.insert(self.id, context.xid().as_str()));
         }
         let conn = Lease::new(self.resource.pool.acquire().await?);
         let mut session = Session { conn, name, fenced, wrote: false };
@@ -209,7 +209,7 @@ impl<DB: XaDatabase> Branch<DB> {
             levels.ensure_whole().map(|()| levels.take_retreat()).map_err(|why| Error::Spoiled(why).into())
         };
         let Some(mut session) = session else { return retreat.map(drop) };
-        let fencing = async { self.fence(&mut session, retreat?).await };
+        let fencing = async { self.fence(&mut session, context.xid().as_str(), retreat?).await };
         match in_time(fencing).await {
             Ok(false) => session.end("COMMIT".into()).await,
             Ok(true) => {
@@ -226,7 +226,12 @@ impl<DB: XaDatabase> Branch<DB> {
     }
 
     /// Makes sure of the fence row, and tells whether there is anything to prepare.
-    async fn fence(&self, session: &mut Session<DB>, retreat: Option<String>) -> sqlx::Result<bool> {
+    async fn fence(
+        &self,
+        session: &mut Session<DB>,
+        xid: &str,
+        retreat: Option<String>,
+    ) -> sqlx::Result<bool> {
         if let Some(text) = retreat {
             run::<DB>(&mut session.conn, text).await?;
         }
@@ -234,7 +239,7 @@ impl<DB: XaDatabase> Branch<DB> {
             return Ok(false);
         }
         if !session.fenced {
-            run::<DB>(&mut session.conn, self.resource.fence.insert(&session.name)).await?;
+            run::<DB>(&mut session.conn, self.resource.fence.insert(self.id, xid)).await?;
         }
         Ok(true)
     }
@@ -256,11 +261,11 @@ impl<DB: XaDatabase> Branch<DB> {
             return Err(Error::from(error).into());
         }
         let result = in_time(run::<DB>(&mut session.conn, session.name.prepare())).await;
-        match result {
+        match &result {
             Ok(()) if self.resource.server.detaches => session.conn.release(),
             Ok(()) => self.resource.park(self.id, session.conn),
-            // It may be prepared or not. The order to roll back will find out.
-            Err(_) => drop(session),
+            // It may be prepared or not: the order to roll back will find out. The report would give no cause.
+            Err(error) => context.doom_now(&self.resource.unprepared(error)),
         }
         context.report(v1::ReportRequest { xid, branch_id, committed: result.is_ok(), ..Default::default() });
         result
@@ -288,9 +293,7 @@ impl<DB: XaDatabase> Enlisted for Branch<DB> {
         // In a task of its own, so that cancellation cannot come between the registration and the report.
         let task = resource.runtime.spawn(work.in_current_span());
         Box::pin(async move {
-            task.await.unwrap_or(Err(sqlx::Error::WorkerCrashed)).map_err(|error| {
-                format!("the XA branch on {} was not prepared: {}", resource.id, redacted(&error))
-            })
+            task.await.unwrap_or(Err(sqlx::Error::WorkerCrashed)).map_err(|error| resource.unprepared(&error))
         })
     }
 
@@ -303,6 +306,12 @@ impl<DB: XaDatabase> Enlisted for Branch<DB> {
                 task.await.ok();
             }
         })
+    }
+}
+
+impl<DB: XaDatabase> Resource<DB> {
+    fn unprepared(&self, error: &sqlx::Error) -> String {
+        format!("the XA branch on {} was not prepared: {}", self.id, redacted(error))
     }
 }
 

@@ -6,7 +6,10 @@ use tutti_sql::{
     xa::{Name, Owner},
 };
 
-use crate::dialect::{Dialect, Driver, Query};
+use crate::{
+    FenceDatabase,
+    dialect::{Driver, Query},
+};
 
 /// A database that an [`XaPool`](crate::XaPool) can wrap: `Postgres` or `MySql`.
 pub trait XaDatabase: XaDialect {}
@@ -21,16 +24,7 @@ pub struct Server {
 }
 
 /// One database's part of XA mode.
-pub trait XaDialect: Dialect {
-    /// Names the schema or database that holds Tutti's tables, in its first row.
-    const HOME: &str;
-
-    /// The first column of each row of a query.
-    fn texts(
-        conn: &mut Self::Connection,
-        query: String,
-    ) -> impl Future<Output = sqlx::Result<Vec<String>>> + Send;
-
+pub trait XaDialect: FenceDatabase {
     /// Refuses a server or an account that could not prepare and recover transactions.
     fn inspect(conn: &mut Self::Connection) -> impl Future<Output = sqlx::Result<Server>> + Send;
 

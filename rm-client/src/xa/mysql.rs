@@ -22,13 +22,6 @@ fn number(error: &sqlx::Error) -> Option<u16> {
 }
 
 impl XaDialect for MySql {
-    const HOME: &str = "SELECT DATABASE()";
-
-    async fn texts(conn: &mut MySqlConnection, query: String) -> sqlx::Result<Vec<String>> {
-        let rows = sqlx::raw_sql(sqlx::AssertSqlSafe(query)).fetch_all(conn).await?;
-        rows.iter().map(|row| row.try_get_unchecked(0)).collect()
-    }
-
     async fn inspect(conn: &mut MySqlConnection) -> sqlx::Result<Server> {
         match sqlx::raw_sql(xa::MYSQL_PREPARED).execute(&mut *conn).await {
             Err(error) if number(&error).is_some_and(|number| DENIED.contains(&number)) => {

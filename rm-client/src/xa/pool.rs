@@ -6,9 +6,7 @@ use sqlx::Pool;
 use tokio::task::AbortHandle;
 use tutti_tm::{Client, Scope, participant::Serving};
 
-use super::{
-    XaConnection, XaDatabase, XaTransaction, phase_two::PhaseTwo, resource::Resource, transaction::Lent,
-};
+use super::{XaConnection, XaDatabase, XaTransaction, resource::Resource, transaction::Lent};
 
 /// A sqlx pool whose statements take part in global transactions by two-phase commit. `&XaPool` is a
 /// [`sqlx::Executor`].
@@ -63,7 +61,7 @@ impl XaOptions {
     /// As [`XaPool::new`], with these settings.
     pub async fn wrap<DB: XaDatabase>(self, client: &Client, pool: Pool<DB>) -> sqlx::Result<XaPool<DB>> {
         let resource = Arc::new(Resource::open(client, pool).await?);
-        let _serving = client.serve(&resource.id, Arc::new(PhaseTwo::start(resource.clone())));
+        let _serving = crate::orders::serve(client, &resource.id, resource.clone());
         let reconciler = tokio::spawn(resource.clone().reconcile_every(self.reconcile_every)).abort_handle();
         Ok(XaPool { shared: Arc::new(Shared { resource, reconciler, _serving }), always_local: false })
     }

@@ -13,13 +13,6 @@ use crate::error::refused;
 const UNDEFINED_OBJECT: &str = "42704";
 
 impl XaDialect for Postgres {
-    const HOME: &str = tutti_sql::postgres::Home::FIND;
-
-    async fn texts(conn: &mut PgConnection, query: String) -> sqlx::Result<Vec<String>> {
-        let rows = sqlx::raw_sql(sqlx::AssertSqlSafe(query)).fetch_all(conn).await?;
-        rows.iter().map(|row| row.try_get_unchecked(0)).collect()
-    }
-
     async fn inspect(conn: &mut PgConnection) -> sqlx::Result<Server> {
         let row = sqlx::raw_sql(xa::POSTGRES_SETTINGS).fetch_one(conn).await?;
         if row.try_get(1)? {

@@ -20,6 +20,7 @@ impl<DB: XaDatabase> Resource<DB> {
                 let cause = redacted(&error);
                 tracing::warn!(resource = self.id, cause, "cannot reconcile prepared transactions");
             }
+            self.release_idle();
             sleep(period).await;
         }
     }
@@ -50,7 +51,7 @@ impl<DB: XaDatabase> Resource<DB> {
         if self.finish(statement).await? {
             let state = outcome.state();
             tracing::warn!(resource = self.id, %xid, ?state, "a prepared transaction had outlived its outcome, and now follows it");
-            self.forget([Uuid::from_u128(name.branch())].into_iter()).await?;
+            self.fence.forget(&[Uuid::from_u128(name.branch())]).await?;
         }
         Ok(())
     }

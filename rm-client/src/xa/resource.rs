@@ -5,11 +5,10 @@ use std::{sync::Arc, time::Duration};
 use foldhash::HashMap;
 use parking_lot::Mutex;
 use sqlx::Pool;
-use tokio::{runtime::Handle, sync::Semaphore, time::sleep};
-use tutti_proto::MAX_UNDO_ENTRIES;
+use tokio::{runtime::Handle, time::sleep};
 use tutti_sql::{
     Refusal,
-    xa::{Effect, FenceTable, Name, Owner},
+    xa::{Effect, Name, Owner},
 };
 use tutti_tm::Client;
 use uuid::Uuid;
@@ -19,10 +18,12 @@ use super::{
     dialect::{Server, run},
     lease::Lease,
 };
-use crate::{cache::TextCache, dialect::side_pool, error::refused};
+use crate::{cache::TextCache, dialect::side_pool, error::refused, fence::Fence, orders::Lanes};
 
 /// Each commit waits for a flush, and those that wait together share one.
-const FINISHING_CONNECTIONS: u32 = 16;
+pub(super) const LANES: Lanes = Lanes { first: 16, again: 4 };
+/// One for each lane and one for reconciling, so nobody waits for those that are kept at hand.
+const FINISHING_CONNECTIONS: u32 = (LANES.first + LANES.again + 1) as u32;
 
 /// How long a session keeps its prepared transaction from every other, in the hope of the order coming here.
 const MAX_PARKED: Duration = Duration::from_secs(1);
@@ -32,34 +33,27 @@ pub(super) struct Resource<DB: XaDatabase> {
     pub client: Client,
     pub id: String,
     pub server: Server,
-    pub fence: FenceTable,
+    pub fence: Fence<DB>,
     /// A branch may be dropped on any thread.
     pub runtime: Handle,
     owner: Owner,
     effects: TextCache<Effect>,
     /// Every connection of the user's pool may be waiting for a prepared transaction's locks.
     finishing: Pool<DB>,
-    /// Those that wait for a fence row leave connections for the others.
-    claims: Semaphore,
+    /// Some of those, kept at hand: the pool would spend a round trip on each that it gets back.
+    at_hand: Mutex<Vec<Lease<DB>>>,
     parked: Mutex<HashMap<Uuid, Lease<DB>>>,
 }
 
 impl<DB: XaDatabase> Resource<DB> {
     pub async fn open(client: &Client, pool: Pool<DB>) -> sqlx::Result<Self> {
-        let mut conn = pool.acquire().await?;
-        let server = DB::inspect(&mut conn).await?;
-        let mut id = DB::open(&mut conn, true).await?.resource;
-        id.insert_str(id.rfind('/').map_or(0, |slash| slash + 1), "xa-");
-        let home = DB::texts(&mut conn, DB::HOME.into()).await?;
-        let fence = FenceTable::new(server.syntax.flavor, home.first().ok_or(sqlx::Error::RowNotFound)?);
-        if run::<DB>(&mut conn, fence.check()).await.is_err() {
-            run::<DB>(&mut conn, fence.create()).await?;
-        }
+        let server = DB::inspect(&mut *pool.acquire().await?).await?;
+        let fence = Fence::open(&pool, "xa").await?;
+        let id = format!("{}/xa-{}", fence.database, fence.uuid);
         Ok(Self {
             owner: Owner::new(server.syntax.flavor, &id),
-            // A dead connection only makes an order come again.
             finishing: side_pool(&pool, |options| {
-                options.max_connections(FINISHING_CONNECTIONS).test_before_acquire(false)
+                options.max_connections(FINISHING_CONNECTIONS).test_before_acquire(true)
             }),
             pool,
             client: client.clone(),
@@ -68,7 +62,7 @@ impl<DB: XaDatabase> Resource<DB> {
             fence,
             runtime: Handle::current(),
             effects: TextCache::default(),
-            claims: Semaphore::new(FINISHING_CONNECTIONS as usize / 2),
+            at_hand: Mutex::default(),
             parked: Mutex::default(),
         })
     }
@@ -104,52 +98,52 @@ impl<DB: XaDatabase> Resource<DB> {
 
     /// This database's prepared transactions.
     pub async fn prepared(&self) -> sqlx::Result<Vec<Name>> {
-        DB::prepared(&mut *self.finishing.acquire().await?, self.owner).await
+        let mut lease = self.lease().await?;
+        let names = DB::prepared(&mut lease, self.owner).await;
+        self.keep_unless_failed(lease, names)
     }
 
     pub async fn find_prepared(&self, branch: Uuid) -> sqlx::Result<Option<Name>> {
         Ok(self.prepared().await?.into_iter().find(|name| name.branch() == branch.as_u128()))
     }
 
-    /// Whether a branch that is not prepared has committed. If not, it never will. It fails while the branch's
-    /// transaction is still open.
-    pub async fn has_committed(&self, name: &Name) -> sqlx::Result<bool> {
-        let _permit = self.claims.acquire().await;
-        let mut lease = Lease::new(self.finishing.acquire().await?);
-        let claimed = run::<DB>(&mut lease, self.fence.claim(name)).await;
-        run::<DB>(&mut lease, "ROLLBACK".into()).await?;
-        lease.release();
-        match claimed {
-            Err(sqlx::Error::Database(error)) if error.is_unique_violation() => Ok(true),
-            claimed => claimed.map(|()| false),
-        }
-    }
-
-    /// The first branches after this one that have committed, and are not forgotten.
-    pub async fn committed(&self, after: Uuid) -> sqlx::Result<Vec<Name>> {
-        let query = self.fence.list(after.as_u128(), MAX_UNDO_ENTRIES);
-        let read = |row: &String| {
-            let (branch, xid) = row.split_at_checked(32)?;
-            self.owner.name(u128::from_str_radix(branch, 16).ok()?, xid)
-        };
-        Ok(DB::texts(&mut *self.finishing.acquire().await?, query).await?.iter().filter_map(read).collect())
-    }
-
-    /// Deletes fence rows.
-    pub async fn forget(&self, branches: impl Iterator<Item = Uuid>) -> sqlx::Result<()> {
-        let statement = self.fence.forget(branches.map(|branch| branch.as_u128()));
-        let mut lease = Lease::new(self.finishing.acquire().await?);
-        run::<DB>(&mut lease, statement).await.map(|()| lease.release())
-    }
-
     /// Runs a statement that finishes a prepared transaction, and tells whether it found one.
     pub async fn finish(&self, statement: String) -> sqlx::Result<bool> {
-        let mut lease = Lease::new(self.finishing.acquire().await?);
+        let mut lease = self.lease().await?;
         let found = match run::<DB>(&mut lease, statement).await {
-            Err(error) if DB::is_not_prepared(&error) => false,
-            done => done.map(|()| true)?,
+            Err(error) if DB::is_not_prepared(&error) => Ok(false),
+            done => done.map(|()| true),
         };
-        lease.release();
-        Ok(found)
+        self.keep_unless_failed(lease, found)
+    }
+
+    /// Hands the idle connections to their pool, which tests them and closes those that are not needed.
+    pub fn release_idle(&self) {
+        self.at_hand.lock().drain(..).for_each(Lease::release);
+    }
+
+    async fn lease(&self) -> sqlx::Result<Lease<DB>> {
+        if let Some(lease) = self.at_hand.lock().pop() {
+            return Ok(lease);
+        }
+        self.finishing.acquire().await.map(Lease::new)
+    }
+
+    /// If the server has restarted, the other connections are no better than the one that failed.
+    fn keep_unless_failed<T>(&self, lease: Lease<DB>, result: sqlx::Result<T>) -> sqlx::Result<T> {
+        match result {
+            Ok(_) => self.at_hand.lock().push(lease),
+            Err(_) => self.release_idle(),
+        }
+        result
+    }
+}
+
+impl<DB: XaDatabase> Drop for Resource<DB> {
+    fn drop(&mut self) {
+        // sqlx panics if a pooled connection is dropped outside a runtime.
+        let _runtime = self.runtime.enter();
+        self.at_hand.get_mut().clear();
+        self.parked.get_mut().clear();
     }
 }

@@ -3,7 +3,7 @@
 use sha2::{Digest, Sha256};
 
 use super::{
-    OWN_TABLES, Suspect,
+    Suspect,
     definition::{Definition, Index, Part, Trigger, USE_PLAIN},
     encoding::{Collation, Encoding, Length, OVERSIZED},
     json,
@@ -168,7 +168,7 @@ impl Layout {
     fn obstacles(&self, name: &TableName) -> Vec<(Event, Refusal)> {
         let flaw = if !name.schema.is_empty() {
             Some(("is outside the pool's database".into(), "write it through a pool for its own database"))
-        } else if OWN_TABLES.contains(&name.name.as_str()) {
+        } else if crate::OWN_TABLES.contains(&name.name.as_str()) {
             Some(("belongs to Tutti".into(), USE_PLAIN))
         } else {
             self.definition.flaw.clone()

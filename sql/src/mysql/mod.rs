@@ -42,8 +42,6 @@ pub const TABLES: &str = "SELECT CAST(table_name AS CHAR) FROM information_schem
 /// The version of the layout of Tutti's tables.
 pub const LAYOUT_VERSION: u32 = 1;
 
-const OWN_TABLES: [&str; 2] = ["tutti_undo", "tutti_resource"];
-
 /// Creates Tutti's tables. Each statement may be run again.
 pub const DDL: &[&str] = &[
     "CREATE TABLE IF NOT EXISTS tutti_undo (
@@ -58,6 +56,7 @@ pub const DDL: &[&str] = &[
   idle_limit INT UNSIGNED,
   PRIMARY KEY (branch, chunk)
 ) ENGINE = InnoDB",
+    crate::fence::MYSQL_DDL,
     "CREATE TABLE IF NOT EXISTS tutti_resource (
   id TINYINT NOT NULL PRIMARY KEY,
   uuid CHAR(36) CHARACTER SET ascii NOT NULL,

@@ -78,6 +78,7 @@ BEGIN
         WHERE relname = ANY (names::name[])
     ) versions (id, version));
 END $$",
+    crate::fence::POSTGRES_DDL,
     "CREATE TABLE IF NOT EXISTS tutti_resource (
   only_row boolean PRIMARY KEY DEFAULT true CHECK (only_row),
   id uuid NOT NULL,
@@ -87,7 +88,7 @@ END $$",
 ];
 
 /// Makes the commit of this transaction wait for the disk, unless it already would.
-const DURABLE: &str = "CASE WHEN current_setting('synchronous_commit') = 'off' \
+pub(crate) const DURABLE: &str = "CASE WHEN current_setting('synchronous_commit') = 'off' \
                        THEN set_config('synchronous_commit', 'on', true) ELSE '' END";
 
 /// The schema that holds Tutti's tables and functions.

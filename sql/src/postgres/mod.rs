@@ -29,6 +29,7 @@ pub use capture::{Capture, Part, RETURNS_OLD_ROWS, Rewritten, TAKE_REPORT};
 pub use columns::Columns;
 pub use facts::Facts;
 pub use guard::{Guard, Sighting};
+pub(crate) use home::DURABLE;
 pub use home::{DDL, Home, LAYOUT};
 pub use image::{Garbled, Report};
 pub use outline::Outline;

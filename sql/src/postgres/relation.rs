@@ -127,7 +127,7 @@ impl Relation {
             )
         };
         let always = match about.text(2) {
-            _ if ["tutti_undo", "tutti_resource"].contains(&name.name.as_str()) => {
+            _ if crate::OWN_TABLES.contains(&name.name.as_str()) => {
                 Some(Refusal::use_plain(format!("{name} is Tutti's own table")))
             }
             "v" | "m" => Some(Refusal::new(format!("{name} is a view"), "write to its tables")),

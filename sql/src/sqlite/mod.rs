@@ -55,6 +55,7 @@ pub const DDL: &[&str] = &[
     bytes BLOB NOT NULL,
     PRIMARY KEY (branch, chunk)
 ) WITHOUT ROWID",
+    crate::fence::SQLITE_DDL,
     "CREATE TABLE IF NOT EXISTS main.tutti_resource (
     one INTEGER PRIMARY KEY CHECK (one = 1),
     id TEXT NOT NULL,

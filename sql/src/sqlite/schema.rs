@@ -95,9 +95,7 @@ impl Object {
         let name = info.name.to_ascii_lowercase();
         let kind = match info.kind.as_str() {
             _ if name.starts_with("sqlite_") => Err("one of SQLite's own tables"),
-            _ if ["tutti_undo", "tutti_resource"].contains(&name.as_str()) => {
-                Err("one of Tutti's own tables")
-            }
+            _ if crate::OWN_TABLES.contains(&name.as_str()) => Err("one of Tutti's own tables"),
             kind @ ("table" | "view") => Ok(kind),
             _ => Err("a virtual table or part of one, so its changes cannot be seen"),
         };

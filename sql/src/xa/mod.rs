@@ -1,11 +1,9 @@
 //! XA mode's SQL: the names of prepared transactions, and what a user's text means for one.
 
 mod effect;
-mod fence;
 mod name;
 
 pub use effect::Effect;
-pub use fence::FenceTable;
 pub use name::{Name, Owner};
 
 /// Starts a transaction in which the server refuses every write.

@@ -33,6 +33,8 @@ pub(crate) enum Outcome {
     NotBegun,
     /// It was never decided, which rolls it back.
     Dropped,
+    /// It was left open, for a later owner.
+    Suspended,
     Unknown,
     Committed,
     Undo(Progress),
@@ -43,6 +45,7 @@ impl Outcome {
         match self {
             Self::NotBegun => "not_begun",
             Self::Dropped => "dropped",
+            Self::Suspended => "suspended",
             Self::Unknown => "unknown",
             Self::Committed => "committed",
             Self::Undo(Progress::Done) => "rolled_back",
@@ -69,6 +72,7 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         meters::transaction(self.outcome, self.began.elapsed());
-        spans::conclude(&self.span, self.outcome.as_str(), self.outcome != Outcome::Committed);
+        let failed = !matches!(self.outcome, Outcome::Committed | Outcome::Suspended);
+        spans::conclude(&self.span, self.outcome.as_str(), failed);
     }
 }
