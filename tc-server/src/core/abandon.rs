@@ -4,9 +4,13 @@ use tutti_proto::v1::{Fault, FaultCode};
 
 use super::{Core, TxId, open, record::Change, transaction::Stage};
 
+/// How much of the skipped branches' payloads the audit trail keeps.
+const MAX_KEPT_BYTES: usize = 8 << 20;
+
 impl Core {
-    /// Once that is durable, the resource's orders count as carried out, each in its turn.
-    pub(super) fn abandon(&mut self, id: TxId, resource: &str) -> Result<(), Fault> {
+    /// Once that is durable, the resource's orders count as carried out, each in its turn. Returns the payloads that
+    /// no handler will get, a line each.
+    pub(super) fn abandon(&mut self, id: TxId, resource: &str) -> Result<Vec<u8>, Fault> {
         let refuse = |cause| Err(Fault::new(FaultCode::NotActive, cause));
         if !self.transactions[&id].is_decided() {
             return refuse("the transaction is not decided: roll it back first");
@@ -21,6 +25,13 @@ impl Core {
         let position = self.outbox.append(id, Change::Abandoned(resource.into()));
         let tx = open(&mut self.transactions, id);
         (tx.position, tx.mandate) = (position, position);
+        let mut payloads = Vec::new();
+        for branch in branches.iter().map(|&(number, _)| &tx.branches[number as usize]) {
+            let is_skipped = branch.stage.is_pending() && branch.runs_handler_for(tx.job(0).action);
+            if is_skipped && payloads.len() < MAX_KEPT_BYTES {
+                payloads.extend(branch.payload.iter().chain(b"\n"));
+            }
+        }
         for (number, was_stuck) in branches {
             if was_stuck {
                 open(&mut self.transactions, id).start(number as usize, &mut self.outbox);
@@ -29,7 +40,7 @@ impl Core {
                 self.outbox.start_job(position, job);
             }
         }
-        Ok(())
+        Ok(payloads)
     }
 
     /// Returns the branches that it applies to, and whether each was stuck.

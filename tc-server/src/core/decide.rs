@@ -67,6 +67,8 @@ impl Core {
         if report.committed {
             let number = number.ok_or_else(|| invalid("the transaction has no such branch"))?;
             if is_news {
+                let bytes = self.lock_bytes + report.payload.len();
+                at_most(bytes, self.limits.max_lock_bytes, "bytes of branches and locks")?;
                 let reported = Reported { branch: number, payload: report.payload };
                 self.lock_bytes += tx.amend(reported.clone());
                 tx.position = self.outbox.append(id, Change::Reported(reported));

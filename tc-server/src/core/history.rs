@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 
+use smallvec::SmallVec;
 use tutti_proto::v1::Action;
 
 use super::{
@@ -24,24 +25,25 @@ pub(super) fn clip(text: &str) -> &str {
     &text[..text.floor_char_boundary(MAX_SHOWN_BYTES)]
 }
 
-/// A lock's resource, table, space and key, in one allocation.
+/// A lock's resource, table, space and key, which every branch leaves behind: the usual ones need no allocation.
 pub(super) struct LockLabel {
-    text: Box<str>,
+    text: SmallVec<u8, 40>,
     ends: [u16; 3],
 }
 
 impl LockLabel {
-    pub fn new([resource, table, space, key]: [&str; 4]) -> Self {
-        let mut end = 0;
-        let ends = [resource, table, space].map(|name| {
-            end += clip(name).len() as u16;
-            end
+    pub fn new(names: [&str; 4]) -> Self {
+        let mut text = SmallVec::new();
+        let [resource, table, space, _] = names.map(|name| {
+            text.extend_from_slice(clip(name).as_bytes());
+            text.len() as u16
         });
-        Self { text: [resource, table, space, key].map(clip).concat().into(), ends }
+        Self { text, ends: [resource, table, space] }
     }
 
     pub fn parts(&self) -> [&str; 4] {
-        let (text, [resource, table, space]) = (&self.text, self.ends.map(usize::from));
+        let text = str::from_utf8(&self.text).expect("it was made of whole strings");
+        let [resource, table, space] = self.ends.map(usize::from);
         [&text[..resource], &text[resource..table], &text[table..space], &text[space..]]
     }
 }

@@ -133,7 +133,7 @@ impl Core {
         match (action.action, &action.difference, &action.rows) {
             (ActionKind::Abandon, None, None) => {
                 entry.resource = action.resource.clone().unwrap_or_default();
-                self.abandon(id, &entry.resource)?;
+                entry.payload = self.abandon(id, &entry.resource)?.into();
                 open(&mut self.transactions, id).note(
                     now,
                     now,

@@ -191,6 +191,15 @@ fn a_message_that_nobody_handles_needs_attention_and_can_be_skipped() {
 }
 
 #[test]
+fn the_trail_keeps_the_messages_of_an_abandoned_topic() {
+    let mut w = World::new();
+    let tx = w.mixed(&[(Message, "gone"), (Message, "x"), (Message, "gone")]);
+    w.commit(&tx);
+    w.abandon(&tx, "gone");
+    assert_eq!((w.after(&[]), w.trail()[0].payload.as_deref()), ("Commit2".into(), Some("before\nbefore\n")));
+}
+
+#[test]
 fn a_confirm_whose_try_has_vanished_stops() {
     let mut w = World::new();
     let tx = w.mixed(&[(Tcc, "x"), (Message, "y")]);
