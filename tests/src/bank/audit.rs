@@ -1,13 +1,14 @@
 //! Holds the books against what the callers were told.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use tutti_tm::v1::State;
 
 use super::{
     books::{Books, Entry},
-    order::{Receipt, Told, Work},
+    order::{Leg, Mode, Receipt, Told, Work},
 };
+use crate::Kind;
 
 /// How many of a check's findings are printed.
 const SHOWN: usize = 8;
@@ -20,21 +21,36 @@ pub type Check = (&'static str, Vec<String>);
 pub struct Progress {
     committed: u64,
     rolled_back: u64,
+    /// How many modes have had a part both in a commit and in a rollback.
+    modes: usize,
 }
 
 impl Progress {
-    pub fn required_in(seconds: u64) -> Self {
-        Self { committed: seconds * 2, rolled_back: seconds }
+    pub fn required_in(seconds: u64, databases: &[Kind]) -> Self {
+        let modes: BTreeSet<_> = databases.iter().flat_map(|&kind| Mode::on(kind)).collect();
+        Self { committed: seconds * 2, rolled_back: seconds, modes: modes.len() }
     }
 
     pub fn of(receipts: &[Receipt]) -> Self {
-        let transfers = || receipts.iter().filter(|receipt| matches!(receipt.order.work, Work::Transfer(_)));
-        let count = |told| transfers().filter(|receipt| receipt.told == told).count() as u64;
-        Self { committed: count(Told::Committed), rolled_back: count(Told::RolledBack) }
+        let orders = |told: Told| {
+            let receipts = receipts.iter().filter(move |receipt| receipt.told == told);
+            receipts.map(|receipt| &receipt.order).filter(|order| matches!(order.work, Work::Transfer(_)))
+        };
+        let committed: BTreeSet<_> =
+            orders(Told::Committed).flat_map(|order| &order.legs).map(|leg| leg.mode).collect();
+        let undone: BTreeSet<_> =
+            orders(Told::RolledBack).flat_map(|order| &order.legs).map(|leg| leg.mode).collect();
+        Self {
+            committed: orders(Told::Committed).count() as u64,
+            rolled_back: orders(Told::RolledBack).count() as u64,
+            modes: committed.intersection(&undone).count(),
+        }
     }
 
     pub fn reaches(&self, required: &Self) -> bool {
-        self.committed >= required.committed && self.rolled_back >= required.rolled_back
+        self.committed >= required.committed
+            && self.rolled_back >= required.rolled_back
+            && self.modes >= required.modes
     }
 }
 
@@ -51,21 +67,40 @@ impl Evidence<'_> {
     pub fn checks(self) -> Vec<Check> {
         let Self { books, progress, required, unserved } = self;
         let idle = (!progress.reaches(&required)).then(|| format!("{progress:?} is short of {required:?}"));
-        vec![
-            ("each balance is the sum of the orders that committed", balances(books)),
-            ("the ledgers hold every leg of those orders, and no other", ledgers(books)),
-            ("the coordinator agrees with what each caller was told", answers(books)),
-            ("no transfer that was made to fail committed", failures(books)),
-            ("locking reads saw only orders that committed", reads(books)),
-            ("every transaction is settled, and none needs attention", books.unsettled.clone()),
-            ("the coordinator's store holds no transaction and no lock", books.in_the_store.clone()),
-            ("no undo row is left", books.undo_rows.clone()),
-            ("no local transaction is open", books.local_transactions.clone()),
-            ("no process panicked or ended by itself", books.accidents.clone()),
-            ("transfers committed and rolled back during the faults", idle.into_iter().collect()),
-            ("every service and account works after the faults", unserved),
-        ]
+        let mut checks = of_books(books);
+        checks.push((
+            "transfers of every mode committed and rolled back during the faults",
+            idle.into_iter().collect(),
+        ));
+        checks.push(("every service, mode and AT account works after the faults", unserved));
+        checks
     }
+}
+
+pub fn of_books(books: &Books) -> Vec<Check> {
+    let left = books.leftovers.clone();
+    vec![
+        ("each balance is the sum of the orders that committed", balances(books)),
+        (
+            "the ledgers hold every leg of those orders, and no other",
+            ledgers(books, |mode| mode != Mode::Message),
+        ),
+        (
+            "the messages of those orders were delivered, and no other",
+            ledgers(books, |mode| mode == Mode::Message),
+        ),
+        ("each try was confirmed or cancelled, once", amounts(&BTreeMap::new(), &books.held)),
+        ("the coordinator agrees with what each caller was told", answers(books)),
+        ("no transfer that was made to fail committed", failures(books)),
+        ("locking reads in AT, and plain ones in XA, saw only orders that committed", reads(books)),
+        ("every transaction is settled, and none needs attention", books.unsettled.clone()),
+        ("the coordinator's store holds no transaction and no lock", books.in_the_store.clone()),
+        ("no undo row is left", left.undo_rows),
+        ("no fence row is left", left.fence_rows),
+        ("no prepared transaction is left", left.prepared),
+        ("no local transaction is open", left.local_transactions),
+        ("no process panicked or ended by itself", books.accidents.clone()),
+    ]
 }
 
 fn counted(books: &Books) -> impl Iterator<Item = &Receipt> {
@@ -85,32 +120,37 @@ fn differences<K: Ord + Copy, V: Default + Clone + PartialEq>(
 fn balances(books: &Books) -> Vec<String> {
     let mut sums = BTreeMap::new();
     for leg in counted(books).flat_map(|receipt| &receipt.order.legs) {
-        *sums.entry((leg.database(), leg.account)).or_default() += leg.amount;
+        *sums.entry((leg.database(), leg.row())).or_default() += leg.amount;
     }
-    differences(&sums, &books.balances)
-        .into_iter()
-        .map(|((database, account), sum, balance)| {
-            format!("account {account} of database {database} has {balance}, not {sum}")
-        })
-        .collect()
+    amounts(&sums, &books.balances)
+}
+
+fn amounts(expected: &BTreeMap<(usize, i64), i64>, found: &BTreeMap<(usize, i64), i64>) -> Vec<String> {
+    let describe = |((database, row), expected, found)| {
+        let (account, mode) = Mode::of_row(row);
+        format!("{mode:?} account {account} of database {database} has {found}, not {expected}")
+    };
+    differences(expected, found).into_iter().map(describe).collect()
 }
 
 fn entries(receipt: &Receipt) -> Vec<Entry> {
-    let legs = receipt.order.legs.iter();
-    legs.map(|leg| Entry {
+    let entry = |leg: &Leg| Entry {
         database: leg.database(),
-        leg: leg.number,
-        account: leg.account,
+        leg: leg.number as i64,
+        row: leg.row(),
         amount: leg.amount,
-    })
-    .collect()
+    };
+    receipt.order.legs.iter().map(entry).collect()
 }
 
-fn ledgers(books: &Books) -> Vec<String> {
+fn ledgers(books: &Books, chosen: fn(Mode) -> bool) -> Vec<String> {
     let mut expected: BTreeMap<_, _> =
         counted(books).map(|receipt| (receipt.order.id, entries(receipt))).collect();
     let mut found = books.ledger.clone();
-    expected.values_mut().chain(found.values_mut()).for_each(|entries| entries.sort());
+    for entries in expected.values_mut().chain(found.values_mut()) {
+        entries.retain(|entry| chosen(Mode::of_row(entry.row).1));
+        entries.sort();
+    }
     differences(&expected, &found)
         .into_iter()
         .map(|(order, expected, found)| format!("order {order} has {found:?}, not {expected:?}"))
@@ -128,7 +168,11 @@ fn answers(books: &Books) -> Vec<String> {
             }
             Told::Refused => state.is_none(),
             Told::Unknown | Told::NoAnswer => true,
-            Told::NeedsAttention | Told::Saw(_) => false,
+            // A handler fails for as long as its database is out of reach.
+            Told::NeedsAttention => {
+                state == Some(&State::RolledBack) && order.legs.iter().any(|leg| !leg.mode.is_sql())
+            }
+            Told::Saw(_) => false,
         };
         (matches!(order.work, Work::Transfer(_)) && !agrees)
             .then(|| format!("order {} was told {told:?}, and is {state:?}", order.id))
@@ -183,6 +227,8 @@ mod tests {
         *,
     };
 
+    const DATABASES: [Kind; 2] = [Kind::Postgres, Kind::MySql];
+
     /// Orders 1 to 4 were told committed, rolled back, unknown and unknown; 1 and 3 took effect. 5 is a read.
     fn sound_books() -> Books {
         let mut books = Books::default();
@@ -193,14 +239,17 @@ mod tests {
             (Told::Unknown, State::Unknown),
         ];
         for (id, (told, state)) in (1..).zip(endings) {
-            let receipt = Receipt { order: Order::through_all(id, 4, id), told };
+            let receipt = Receipt { order: Order::through_all(id, &DATABASES, 2), told };
             if state == State::Committed {
                 books.ledger.insert(id, entries(&receipt));
+                for leg in &receipt.order.legs {
+                    *books.balances.entry((leg.database(), leg.row())).or_default() += leg.amount;
+                }
             }
             books.states.insert(id, state);
             books.receipts.push(receipt);
         }
-        let order = Order { work: Work::Inquiry { global: false }, ..Order::through_all(5, 4, 0) };
+        let order = Order { work: Work::Inquiry { global: false }, ..Order::through_all(5, &DATABASES, 0) };
         books.receipts.push(Receipt { order, told: Told::Saw(3) });
         books
     }
@@ -209,7 +258,8 @@ mod tests {
     fn failing(damage: impl FnOnce(&mut Books)) -> Vec<usize> {
         let mut books = sound_books();
         damage(&mut books);
-        let (progress, required) = (Progress::of(&books.receipts), Progress { committed: 1, rolled_back: 1 });
+        let (progress, required) =
+            (Progress::of(&books.receipts), Progress { committed: 1, rolled_back: 1, modes: 5 });
         let checks = Evidence { books: &books, progress, required, unserved: Vec::new() }.checks();
         (0..checks.len()).filter(|&at| !checks[at].1.is_empty()).collect()
     }
@@ -218,14 +268,18 @@ mod tests {
     fn each_kind_of_damage_fails_its_own_check() {
         assert_eq!(failing(|_| {}), [0; 0]);
         assert_eq!(failing(|books| books.balances.extend([((1, 1), 7)])), [0]);
-        assert_eq!(failing(|books| books.ledger.get_mut(&3).unwrap().truncate(3)), [1]);
+        // The first leg is in AT mode, and the last is a message.
+        assert_eq!(failing(|books| _ = books.ledger.get_mut(&3).unwrap().remove(0)), [1]);
+        assert_eq!(failing(|books| _ = books.ledger.get_mut(&3).unwrap().pop()), [2]);
         for undone in [2, 4] {
-            assert_eq!(failing(|books| books.ledger.extend([(undone, books.ledger[&1].clone())])), [1]);
+            assert_eq!(failing(|books| books.ledger.extend([(undone, books.ledger[&1].clone())])), [1, 2]);
         }
-        assert_eq!(failing(|books| books.states.extend([(1, State::Unknown)])), [2]);
-        assert_eq!(failing(|books| books.states.extend([(2, State::Committed)])), [2]);
-        assert_eq!(failing(|books| books.receipts[0].order.work = Work::Transfer(Script::Fails)), [3]);
-        assert_eq!(failing(|books| books.receipts[4].told = Told::Saw(2)), [4]);
-        assert_eq!(failing(|books| books.receipts[1].told = Told::NoAnswer), [10]);
+        assert_eq!(failing(|books| books.held.extend([((0, 2), -7)])), [3]);
+        assert_eq!(failing(|books| books.states.extend([(1, State::Unknown)])), [4]);
+        assert_eq!(failing(|books| books.states.extend([(2, State::Committed)])), [4]);
+        assert_eq!(failing(|books| books.receipts[0].order.work = Work::Transfer(Script::Fails)), [5]);
+        assert_eq!(failing(|books| books.receipts[4].told = Told::Saw(2)), [6]);
+        assert_eq!(failing(|books| books.receipts[1].told = Told::NoAnswer), [14]);
+        assert_eq!(failing(|books| _ = books.receipts[1].order.legs.pop()), [14]);
     }
 }

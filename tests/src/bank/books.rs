@@ -1,28 +1,25 @@
 //! Gathers what the audit reads, once the bank has come to rest.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    fs,
-};
+use std::collections::{BTreeMap, HashMap};
 
 use anyhow::{Context, Result};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::process::Signal;
 use tutti_tc::{Config, Server};
-use tutti_tm::{Client, Xid, v1::State};
+use tutti_tm::{Client, v1::State};
 
 use super::{
+    leftovers::Leftovers,
     order::{Receipt, Told, Work},
     world::{Database, Role, World, within_patience},
 };
-use crate::{Kind, driver::fetch};
 
 /// A row of a ledger.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Entry {
     pub database: usize,
     pub leg: i64,
-    pub account: i64,
+    pub row: i64,
     pub amount: i64,
 }
 
@@ -31,14 +28,15 @@ pub struct Books {
     pub receipts: Vec<Receipt>,
     /// What the coordinator says of each transfer that began, by order.
     pub states: HashMap<i64, State>,
-    /// By database and account.
+    /// By database and row.
     pub balances: BTreeMap<(usize, i64), i64>,
+    /// What tries have set aside, likewise.
+    pub held: BTreeMap<(usize, i64), i64>,
     /// By order.
     pub ledger: BTreeMap<i64, Vec<Entry>>,
     pub unsettled: Vec<String>,
     pub in_the_store: Vec<String>,
-    pub undo_rows: Vec<String>,
-    pub local_transactions: Vec<String>,
+    pub leftovers: Leftovers,
     pub accidents: Vec<String>,
 }
 
@@ -47,6 +45,7 @@ impl Books {
     pub async fn collect(world: &World, receipts: Vec<Receipt>) -> Result<Self> {
         let mut books = Self { receipts, ..Self::default() };
         books.ask_coordinator(world).await.context("cannot ask the coordinator")?;
+        books.leftovers = Leftovers::find(world).await?;
         for (number, database) in world.databases.iter().enumerate() {
             books.read(number, database).await.with_context(|| format!("cannot read {}", database.name))?;
         }
@@ -63,13 +62,7 @@ impl Books {
 
     async fn ask_coordinator(&mut self, world: &World) -> Result<()> {
         let tc = Client::connect(&world.coordinator).await?;
-        let mut open = Vec::new();
-        for teller in world.processes.iter().filter(|process| process.role == Role::Service) {
-            for line in fs::read_to_string(&teller.it.lock().await.output)?.lines() {
-                let (order, xid) = line.split_once(' ').with_context(|| format!("a journal has {line:?}"))?;
-                open.push((order.parse::<i64>()?, xid.parse::<Xid>()?));
-            }
-        }
+        let mut open = world.journals().await?;
         let mut failure = None;
         within_patience(async || {
             let asked = stream::iter(&open).map(|(_, xid)| tc.status(xid)).buffered(256);
@@ -77,46 +70,29 @@ impl Books {
             failure = answers.as_ref().err().cloned();
             let Ok(answers) = answers else { return false };
             self.unsettled.clear();
-            let mut moving = false;
             for ((order, xid), outcome) in std::mem::take(&mut open).into_iter().zip(answers) {
                 let state = outcome.state();
                 self.states.insert(order, state);
                 if !outcome.settled && state != State::Unknown {
                     self.unsettled.push(format!("order {order}, {xid}, is {state:?}: {}", outcome.reason));
-                    moving |= state != State::NeedsAttention;
                     open.push((order, xid));
                 }
             }
-            !moving
+            // One that needs attention may only have a handler that is still to succeed.
+            open.is_empty()
         })
         .await;
         Ok(failure.map_or(Ok(()), Err)?)
     }
 
     async fn read(&mut self, number: usize, database: &Database) -> Result<()> {
-        let Database { name, kind, url } = database;
-        let count_open = match kind {
-            Kind::Postgres => {
-                "SELECT count(*) FROM pg_stat_activity WHERE usename = 'bank' AND xact_start IS NOT NULL"
-            }
-            Kind::MySql | Kind::MariaDb => {
-                "SELECT count(*) FROM information_schema.innodb_trx WHERE trx_lock_structs > 0"
-            }
-            Kind::Sqlite => "BEGIN IMMEDIATE; ROLLBACK; SELECT 0",
-        };
-        // MySQL's list of transactions is renewed only after 100 ms without a reader; the polling is slower.
-        if !within_patience(async || integers(url, count_open).await.is_ok_and(|rows| rows == [[0]])).await {
-            self.local_transactions.push(format!("{name} has an open transaction"));
+        for [row, balance, held] in database.integers("SELECT id, balance, held FROM accounts").await? {
+            self.balances.insert((number, row), balance);
+            self.held.insert((number, row), held);
         }
-        if let [[rows @ (1..)]] = integers(url, "SELECT count(*) FROM tutti_undo").await?[..] {
-            self.undo_rows.push(format!("{name} has {rows} undo rows"));
-        }
-        for [account, balance] in integers(url, "SELECT id, balance FROM accounts").await? {
-            self.balances.insert((number, account), balance);
-        }
-        let entries = integers(url, "SELECT order_id, leg, account, amount FROM ledger").await?;
-        for [order, leg, account, amount] in entries {
-            self.ledger.entry(order).or_default().push(Entry { database: number, leg, account, amount });
+        let entries = database.integers("SELECT order_id, leg, account, amount FROM ledger").await?;
+        for [order, leg, row, amount] in entries {
+            self.ledger.entry(order).or_default().push(Entry { database: number, leg, row, amount });
         }
         Ok(())
     }
@@ -156,7 +132,7 @@ impl Books {
                 Work::Transfer(_) => "transfer",
                 Work::Deposit => "local deposit",
                 Work::Touch => "local write",
-                Work::Inquiry { .. } => "locking read",
+                Work::Inquiry { .. } => "read",
             };
             let told = match receipt.told {
                 Told::Committed => "committed",
@@ -178,16 +154,14 @@ impl Books {
         };
         self.receipts.iter().map(describe).collect()
     }
-}
 
-async fn integers<const N: usize>(url: &str, sql: &str) -> Result<Vec<[i64; N]>> {
-    let mut rows = Vec::new();
-    for cells in fetch(url, sql).await? {
-        let mut row = [0; N];
-        for (value, cell) in row.iter_mut().zip(cells) {
-            *value = String::from_utf8(cell.context("a value is NULL")?)?.parse()?;
+    /// The mode and the fate of each leg of the transfers that began.
+    pub fn legs(&self) -> Vec<String> {
+        let mut legs = Vec::new();
+        for receipt in self.receipts.iter().filter(|receipt| self.states.contains_key(&receipt.order.id)) {
+            let fate = if self.counts(receipt) { "committed" } else { "undone, or never reached" };
+            legs.extend(receipt.order.legs.iter().map(|leg| format!("{:?}: {fate}", leg.mode)));
         }
-        rows.push(row);
+        legs
     }
-    Ok(rows)
 }

@@ -16,24 +16,27 @@ use super::{
     order::{ACCOUNTS, Order, Receipt, Told},
     world::{World, within_patience},
 };
+use crate::Kind;
 
 const CUSTOMERS: usize = 12;
 /// How long after an order's time-out its customer hangs up.
 const GRACE: Duration = Duration::from_secs(4);
 
-pub struct Customers<'a> {
-    tellers: &'a [String],
+pub struct Customers {
+    tellers: Vec<String>,
+    databases: Vec<Kind>,
     http: reqwest::Client,
     last_id: Cell<i64>,
     receipts: RefCell<Vec<Receipt>>,
     commits: Notify,
 }
 
-impl<'a> Customers<'a> {
-    pub fn new(world: &'a World) -> Result<Self> {
+impl Customers {
+    pub fn new(world: &World) -> Result<Self> {
         let http = reqwest::Client::builder().no_proxy().retry(reqwest::retry::never()).build()?;
         Ok(Self {
-            tellers: &world.tellers,
+            tellers: world.tellers.clone(),
+            databases: world.kinds(),
             http,
             last_id: Cell::new(0),
             receipts: RefCell::default(),
@@ -48,18 +51,18 @@ impl<'a> Customers<'a> {
 
     async fn keep_ordering(&self, mut rng: Rng) -> Infallible {
         loop {
-            let order = Order::random(self.next_id(), self.tellers.len(), &mut rng);
+            let order = Order::random(self.next_id(), &self.databases, &mut rng);
             if matches!(self.send(order).await, Told::NoAnswer | Told::Refused) {
                 sleep(Duration::from_millis(50)).await;
             }
         }
     }
 
-    /// Commits a transfer through every service and every account, which a lock that was left behind would
+    /// Commits a transfer through every service, in every mode, and through every AT account, which a lock that was left behind would
     /// stop. Returns what stayed out of reach.
     pub async fn close(&self) -> Vec<String> {
         for account in 0..ACCOUNTS {
-            let order = || Order::through_all(self.next_id(), self.tellers.len(), account);
+            let order = || Order::through_all(self.next_id(), &self.databases, account);
             if !within_patience(async || self.send(order()).await == Told::Committed).await {
                 return vec![format!("no transfer through the accounts numbered {account} commits")];
             }
@@ -76,16 +79,16 @@ impl<'a> Customers<'a> {
         Progress::of(&self.receipts.borrow())
     }
 
-    pub fn into_receipts(self) -> Vec<Receipt> {
-        self.receipts.into_inner()
+    pub fn receipts(&self) -> Vec<Receipt> {
+        self.receipts.borrow().clone()
     }
 
-    fn next_id(&self) -> i64 {
+    pub fn next_id(&self) -> i64 {
         self.last_id.update(|id| id + 1);
         self.last_id.get()
     }
 
-    async fn send(&self, order: Order) -> Told {
+    pub async fn send(&self, order: Order) -> Told {
         let url = format!("{}/order", self.tellers[order.teller]);
         let request = self.http.post(url).timeout(order.timeout + GRACE).json(&order);
         let at = self.receipts.borrow().len();

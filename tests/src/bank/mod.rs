@@ -3,9 +3,16 @@
 mod audit;
 mod books;
 mod customers;
+pub mod drill;
+mod external;
+mod fenced;
+mod gate;
+mod leftovers;
 mod nemesis;
 mod order;
 mod process;
+mod provider;
+mod tables;
 mod teller;
 mod till;
 mod world;
@@ -18,7 +25,15 @@ use rustix::process::{Signal, set_parent_process_death_signal};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub use self::teller::{Options as TellerOptions, serve as serve_teller};
-use self::{books::Books, customers::Customers, world::World};
+use self::{
+    books::Books,
+    customers::Customers,
+    order::ACCOUNTS,
+    world::{Plan, World},
+};
+
+/// A teller's. It is short, so that outages outlast it and callers are told `unknown`.
+const PATIENCE: Duration = Duration::from_millis(1500);
 
 /// The arguments of `tests/run bank`.
 #[derive(clap::Args)]
@@ -33,7 +48,7 @@ pub struct Options {
     #[arg(long, value_parser = ["postgres", "postgres15", "mysql", "mariadb", "sqlite"],
           default_values = ["postgres", "mysql", "sqlite"])]
     db: Vec<String>,
-    /// Keep the writes out of the global transactions, to see the audit fail
+    /// Keep the AT writes out of the global transactions, to see the audit fail
     #[arg(long)]
     bare: bool,
     /// Print the servers that the run needs
@@ -73,9 +88,9 @@ async fn test(options: &Options, folder: &Path) -> Result<bool> {
     let seed = options.seed.unwrap_or_else(|| fastrand::u32(..).into());
     println!("seed {seed}");
     let mut rng = Rng::with_seed(seed);
-    let world = World::start(folder, &options.db, options.bare).await.context("the bank did not open")?;
+    let world = open(options, folder).await.context("the bank did not open")?;
     let customers = Customers::new(&world)?;
-    let required = audit::Progress::required_in(options.seconds);
+    let required = audit::Progress::required_in(options.seconds, &world.kinds());
 
     let length = Duration::from_secs(options.seconds);
     let faults = nemesis::run(&world, &customers, rng.fork(), length, required);
@@ -85,10 +100,23 @@ async fn test(options: &Options, folder: &Path) -> Result<bool> {
     };
     let progress = customers.progress();
     let unserved = customers.close().await;
-    let books = Books::collect(&world, customers.into_receipts()).await?;
+    let books = Books::collect(&world, customers.receipts()).await?;
 
     let checks = audit::Evidence { books: &books, progress, required, unserved }.checks();
     audit::print_tally("faults", faults);
     audit::print_tally("outcomes", books.outcomes());
+    audit::print_tally("legs of transfers", books.legs());
     Ok(audit::print_checks(&checks))
+}
+
+async fn open(options: &Options, folder: &Path) -> Result<World> {
+    // The running program, even if a build has replaced its file.
+    let program = format!("/proc/{}/exe", std::process::id()).into();
+    let mut world =
+        World::new(folder, Plan { program, accounts: ACCOUNTS, patience: PATIENCE, bare: options.bare });
+    for name in &options.db {
+        world.start_database(name).await.with_context(|| format!("cannot set up {name}"))?;
+    }
+    world.open().await?;
+    Ok(world)
 }

@@ -44,7 +44,7 @@ struct Fault {
 /// Returns the kind of each fault, once all are healed.
 pub async fn run(
     world: &World,
-    customers: &Customers<'_>,
+    customers: &Customers,
     rng: Rng,
     length: Duration,
     required: Progress,

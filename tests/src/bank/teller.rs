@@ -7,15 +7,16 @@ use axum::{Json, Router, extract::State, http::StatusCode, routing::post};
 use futures_util::future::try_join_all;
 use tokio::{net::TcpListener, time::sleep};
 use tracing_subscriber::EnvFilter;
+use tutti_rm::{Saga, Tcc};
 use tutti_tm::{Client, HttpClient, JoinLayer, Progress, TxError};
 
 use super::{
-    order::{Leg, Order, Script, Told, Work},
+    external::{CREDIT, Providers},
+    gate::{self, Moment},
+    order::{Leg, Mode, Order, Script, Told, Work},
+    provider::Call,
     till::{self, InDoubt, Till},
 };
-
-/// Short, so that outages outlast it and callers are told `unknown`.
-const PATIENCE: Duration = Duration::from_millis(1500);
 
 /// The arguments of a teller's process.
 #[derive(clap::Args)]
@@ -31,6 +32,9 @@ pub struct Options {
     /// The URL of each teller, in order
     #[arg(long, num_args = 1..)]
     tellers: Vec<String>,
+    /// How long it waits for the coordinator, or for a provider
+    #[arg(long)]
+    patience_ms: u64,
     #[arg(long)]
     bare: bool,
 }
@@ -39,6 +43,8 @@ struct Teller {
     number: usize,
     tc: Client,
     till: Box<dyn Till>,
+    tcc: Tcc<Providers>,
+    saga: Saga<Providers>,
     http: HttpClient,
     tellers: Vec<String>,
 }
@@ -48,7 +54,8 @@ struct Teller {
 pub async fn serve(options: Options) -> Result<bool> {
     let filter = EnvFilter::try_from_env("BANK_LOG").unwrap_or_else(|_| "warn".into());
     tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_ansi(false).init();
-    let tc = Client::builder(&options.coordinator).patience(PATIENCE).connect_lazy()?;
+    let patience = Duration::from_millis(options.patience_ms);
+    let tc = Client::builder(&options.coordinator).patience(patience).connect_lazy()?;
     let till = loop {
         match till::open(&tc, &options.database, options.bare).await {
             Ok(till) => break till,
@@ -56,9 +63,16 @@ pub async fn serve(options: Options) -> Result<bool> {
         }
         sleep(Duration::from_millis(200)).await;
     };
+    let providers = Providers::new(&options.tellers, patience)?;
+    let (tcc, saga) = (Tcc::external(&tc, providers.clone())?, Saga::external(&tc, providers.clone())?);
+    let _serving = CREDIT.handle(&tc, move |delivery| providers.clone().deliver(delivery))?;
     let http = tutti_tm::http_client(reqwest::Client::builder().no_proxy())?;
-    let teller = Teller { number: options.number, tc: tc.clone(), till, http, tellers: options.tellers };
-    let routes = Router::new().route("/order", post(take_order)).route("/leg", post(take_leg));
+    let teller =
+        Teller { number: options.number, tc: tc.clone(), till, tcc, saga, http, tellers: options.tellers };
+    let routes = Router::new()
+        .route("/order", post(take_order))
+        .route("/leg", post(take_leg))
+        .route("/provider", post(provide));
     let app = routes.with_state(Arc::new(teller)).layer(JoinLayer::new(&tc));
     axum::serve(TcpListener::bind(("127.0.0.1", options.port)).await?, app).await?;
     Ok(true)
@@ -66,6 +80,7 @@ pub async fn serve(options: Options) -> Result<bool> {
 
 async fn take_order(State(teller): State<Arc<Teller>>, Json(order): Json<Order>) -> Json<Told> {
     let (till, leg) = (&teller.till, &order.legs[0]);
+    let last_order = async { till.sql(leg.mode)?.last_order(leg).await };
     let options = tutti_tm::Options::new("order").timeout(order.timeout);
     let told = match order.work {
         Work::Transfer(script) => {
@@ -75,10 +90,10 @@ async fn take_order(State(teller): State<Arc<Teller>>, Json(order): Json<Order>)
             ));
         }
         Work::Deposit => till.book(leg).await.map(|()| Told::Committed),
-        Work::Touch => till.touch(leg.account).await.map(|()| Told::Committed),
-        Work::Inquiry { global: false } => till.last_order(leg.account).await.map(Told::Saw),
+        Work::Touch => async { till.sql(leg.mode)?.touch(leg).await }.await.map(|()| Told::Committed),
+        Work::Inquiry { global: false } => last_order.await.map(Told::Saw),
         Work::Inquiry { global: true } => {
-            let seen = teller.tc.transaction(options, till.last_order(leg.account)).await;
+            let seen = teller.tc.transaction(options, last_order).await;
             seen.map(Told::Saw).map_err(anyhow::Error::new)
         }
     };
@@ -101,8 +116,16 @@ fn outcome(order: &Order, result: Result<(), TxError<anyhow::Error>>) -> Told {
 }
 
 async fn take_leg(State(teller): State<Arc<Teller>>, Json(leg): Json<Leg>) -> StatusCode {
-    let booked = teller.book(&leg).await.inspect_err(|error| tracing::info!(leg.order, "{error:#}"));
-    if booked.is_ok() { StatusCode::OK } else { StatusCode::CONFLICT }
+    status(&leg, teller.book(&leg).await)
+}
+
+async fn provide(State(teller): State<Arc<Teller>>, Json(call): Json<Call>) -> StatusCode {
+    status(&call.leg, teller.till.answer(&call).await)
+}
+
+fn status(leg: &Leg, result: Result<()>) -> StatusCode {
+    let result = result.inspect_err(|error| tracing::info!(leg.order, "{error:#}"));
+    if result.is_ok() { StatusCode::OK } else { StatusCode::CONFLICT }
 }
 
 impl Teller {
@@ -118,6 +141,7 @@ impl Teller {
                 booked?;
             }
         }
+        gate::reach(order.pause, Moment::Deciding).await?;
         match script {
             Script::Fails => bail!("it was made to fail"),
             Script::Oversleeps => std::future::pending().await,
@@ -138,7 +162,14 @@ impl Teller {
         if !leg.delay.is_zero() {
             sleep(leg.delay).await;
         }
-        self.till.book(leg).await?;
+        leg.reach(Moment::Before).await?;
+        match leg.mode {
+            Mode::ExternalTcc => self.tcc.call(leg.clone()).await.map(drop)?,
+            Mode::ExternalSaga => self.saga.call(leg.clone()).await.map(drop)?,
+            Mode::Message => CREDIT.send(leg).await?,
+            _ => self.till.book(leg).await?,
+        }
+        leg.reach(Moment::After).await?;
         ensure!(!leg.then_fail, "it was made to fail");
         Ok(())
     }

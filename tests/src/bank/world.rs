@@ -1,7 +1,7 @@
 //! The bank's processes, and the relays between them.
 
 use std::{
-    env,
+    env, fs,
     net::TcpListener,
     path::{Path, PathBuf},
     process::Command,
@@ -12,9 +12,10 @@ use anyhow::{Context, Result, ensure};
 use reqwest::Url;
 use rustix::process::Signal;
 use tokio::{net::TcpStream, sync::Mutex, time::sleep};
+use tutti_tm::Xid;
 
-use super::{order::INSTANCES, process::Process, till};
-use crate::{Kind, PATIENCE, database, driver::fetch, relay::Relay};
+use super::{order::INSTANCES, process::Process, tables};
+use crate::{Host, Kind, PATIENCE, TestDb, database, driver::fetch, relay::Relay};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Role {
@@ -38,10 +39,44 @@ pub struct Database {
     pub url: String,
 }
 
+impl Database {
+    pub async fn integers<const N: usize>(&self, sql: &str) -> Result<Vec<[i64; N]>> {
+        let mut rows = Vec::new();
+        for cells in fetch(&self.url, sql).await? {
+            let mut row = [0; N];
+            for (value, cell) in row.iter_mut().zip(cells) {
+                *value = String::from_utf8(cell.context("a value is NULL")?)?.parse()?;
+            }
+            rows.push(row);
+        }
+        Ok(rows)
+    }
+}
+
+/// The relays that one teller calls through.
+pub struct Lines {
+    pub coordinator: Relay,
+    pub database: Option<Relay>,
+}
+
+#[derive(Default)]
+pub struct Plan {
+    /// A build of `tutti-tests`, which is the coordinator and the tellers.
+    pub program: PathBuf,
+    /// Of each mode, in each database.
+    pub accounts: i64,
+    /// How long a teller waits for the coordinator, or for a provider.
+    pub patience: Duration,
+    pub bare: bool,
+}
+
 #[derive(Default)]
 pub struct World {
+    /// The database servers, then the coordinator, then the tellers.
     pub processes: Vec<Target<Process>>,
     pub relays: Vec<Target<Relay>>,
+    /// For each teller.
+    pub lines: Vec<Lines>,
     pub databases: Vec<Database>,
     /// Where customers reach each teller.
     pub tellers: Vec<String>,
@@ -49,6 +84,9 @@ pub struct World {
     pub coordinator: String,
     pub store: PathBuf,
     folder: PathBuf,
+    plan: Plan,
+    /// For each database, the URL of an ordinary account.
+    logins: Vec<Url>,
     ports: Vec<u16>,
 }
 
@@ -65,51 +103,81 @@ pub async fn within_patience(mut condition: impl AsyncFnMut() -> bool) -> bool {
 }
 
 impl World {
-    /// Starts everything, with its files in `folder`, and waits until it serves.
-    pub async fn start(folder: &Path, databases: &[String], bare: bool) -> Result<Self> {
-        let mut world = Self { folder: folder.into(), store: folder.join("store"), ..Self::default() };
-        let coordinator = format!("127.0.0.1:{}", world.free_port());
-        world.coordinator = format!("http://{coordinator}");
-        let mut command = this_program();
-        command.args(["tutti", "serve", "--outcome-retention", "2days", "--listen", &coordinator]);
-        command.arg("--data-dir").arg(&world.store);
-        world.run(Role::Coordinator, "coordinator", command, Signal::KILL)?;
+    /// Its files go in `folder`. Give it databases, and then open it.
+    pub fn new(folder: &Path, plan: Plan) -> Self {
+        Self { folder: folder.into(), store: folder.join("store"), plan, ..Self::default() }
+    }
 
-        let mut urls = Vec::new();
-        for name in databases {
-            urls.push(world.open_database(name).await.with_context(|| format!("cannot set up {name}"))?);
-        }
+    /// Starts the coordinator and the tellers, and waits until they serve.
+    pub async fn open(&mut self) -> Result<()> {
+        let coordinator = format!("127.0.0.1:{}", self.free_port());
+        self.coordinator = format!("http://{coordinator}");
+        let mut command = self.program();
+        command.args(["tutti", "serve", "--outcome-retention", "2days", "--listen", &coordinator]);
+        command.arg("--data-dir").arg(&self.store);
+        self.run(Role::Coordinator, "coordinator", command, Signal::KILL)?;
+
         let mut tellers = Vec::new();
-        for number in 0..databases.len() * INSTANCES {
-            let name = format!("{}-teller-{}", databases[number / INSTANCES], number % INSTANCES);
-            let port = world.free_port();
-            let relay = world.relay(Role::Service, format!("to {name}"), &format!("127.0.0.1:{port}")).await;
-            world.tellers.push(relay.url);
+        for number in 0..self.databases.len() * INSTANCES {
+            let name = format!("{}-teller-{}", self.databases[number / INSTANCES].name, number % INSTANCES);
+            let port = self.free_port();
+            let relay = self.relay(Role::Service, format!("to {name}"), &format!("127.0.0.1:{port}")).await;
+            self.tellers.push(relay.url);
             tellers.push((name, port));
         }
         for (number, (name, port)) in tellers.iter().enumerate() {
-            let mut url = urls[number / INSTANCES].clone();
-            if let Some(port) = url.port() {
-                let target = format!("127.0.0.1:{port}");
-                let relay = world.relay(Role::Database, format!("{name} to its database"), &target).await;
-                url = with_port(url, relay.port);
+            let (mut url, mut database) = (self.logins[number / INSTANCES].clone(), None);
+            if let Some(port) = url.port().or(default_port(&url)) {
+                let target = format!("{}:{port}", url.host_str().context("a database's URL has no host")?);
+                let relay = self.relay(Role::Database, format!("{name} to its database"), &target).await;
+                url = on_loopback(url, relay.port);
+                database = Some(relay);
             }
-            let relay = world.relay(Role::Coordinator, format!("{name} to coordinator"), &coordinator).await;
-            let mut command = this_program();
+            let relay = self.relay(Role::Coordinator, format!("{name} to coordinator"), &coordinator).await;
+            let mut command = self.program();
             command.args(["teller", "--number", &number.to_string(), "--port", &port.to_string()]);
-            command.args(["--coordinator", &relay.url]).args(bare.then_some("--bare"));
-            command.arg("--tellers").args(&world.tellers).env("BANK_DATABASE_URL", url.as_str());
-            world.run(Role::Service, name, command, Signal::KILL)?;
+            command.args(["--coordinator", &relay.url]).args(self.plan.bare.then_some("--bare"));
+            command.args(["--patience-ms", &self.plan.patience.as_millis().to_string()]);
+            command.arg("--tellers").args(&self.tellers).env("BANK_DATABASE_URL", url.as_str());
+            self.lines.push(Lines { coordinator: relay, database });
+            self.run(Role::Service, name, command, Signal::KILL)?;
         }
-        for &port in &world.ports {
+        self.listens().await
+    }
+
+    /// Waits until every process does.
+    pub async fn listens(&self) -> Result<()> {
+        for &port in &self.ports {
             let listens = within_patience(async || TcpStream::connect(("127.0.0.1", port)).await.is_ok());
             ensure!(listens.await, "nothing listens on port {port}");
         }
-        Ok(world)
+        Ok(())
     }
 
-    /// Returns the URL of an ordinary account.
-    async fn open_database(&mut self, name: &str) -> Result<Url> {
+    pub fn kinds(&self) -> Vec<Kind> {
+        self.databases.iter().map(|database| database.kind).collect()
+    }
+
+    /// The order and the XID of each transfer that has begun.
+    pub async fn journals(&self) -> Result<Vec<(i64, Xid)>> {
+        let mut begun = Vec::new();
+        for teller in self.processes.iter().filter(|process| process.role == Role::Service) {
+            for line in fs::read_to_string(&teller.it.lock().await.output)?.lines() {
+                let (order, xid) = line.split_once(' ').with_context(|| format!("a journal has {line:?}"))?;
+                begun.push((order.parse()?, xid.parse()?));
+            }
+        }
+        Ok(begun)
+    }
+
+    /// Adds a database on a server that others use too, and that is never struck.
+    pub async fn borrow_database(&mut self, db: &TestDb) -> Result<()> {
+        let database = Database { name: Host::from(db.kind).name.into(), kind: db.kind, url: db.admin_url() };
+        self.furnish(database, db.url.parse()?).await
+    }
+
+    /// Adds a database on a server of the bank's own.
+    pub async fn start_database(&mut self, name: &str) -> Result<()> {
         let (kind, last_signal) = match name {
             "sqlite" => (Kind::Sqlite, Signal::KILL),
             "mysql" => (Kind::MySql, Signal::KILL),
@@ -129,15 +197,30 @@ impl World {
             let mut command = Command::new("bash");
             command.args(["-c", &format!("{} --port={port}", setting("START")?)]);
             self.run(Role::Database, name, command, last_signal)?;
-            let mut admin = with_port(setting("URL")?.parse()?, port);
+            let mut admin = on_loopback(setting("URL")?.parse()?, port);
             within_patience(async || fetch(admin.as_str(), "SELECT 1").await.is_ok()).await;
             let account = database::create(admin.as_str(), kind, "bank").await?;
             admin.set_path("bank");
             (admin, account)
         };
-        fetch(account.as_str(), &till::schema()).await?;
-        self.databases.push(Database { name: name.into(), kind, url: admin.into() });
-        Ok(account)
+        self.furnish(Database { name: name.into(), kind, url: admin.into() }, account).await
+    }
+
+    async fn furnish(&mut self, database: Database, login: Url) -> Result<()> {
+        fetch(login.as_str(), &tables::schema(self.plan.accounts)).await?;
+        if database.kind == Kind::MySql {
+            fetch(&database.url, &format!("GRANT XA_RECOVER_ADMIN ON *.* TO {}", login.username())).await?;
+        }
+        self.databases.push(database);
+        self.logins.push(login);
+        Ok(())
+    }
+
+    /// It ends when this process does.
+    fn program(&self) -> Command {
+        let mut command = Command::new("setpriv");
+        command.args(["--pdeathsig", "KILL"]).arg(&self.plan.program);
+        command
     }
 
     fn run(&mut self, role: Role, name: &str, command: Command, last_signal: Signal) -> Result<()> {
@@ -165,14 +248,16 @@ impl World {
     }
 }
 
-fn with_port(mut url: Url, port: u16) -> Url {
-    url.set_port(Some(port)).expect("a server's URL has a host");
+fn on_loopback(mut url: Url, port: u16) -> Url {
+    url.set_host(Some("127.0.0.1")).expect("that is a host");
+    url.set_port(Some(port)).expect("it has a host");
     url
 }
 
-/// The running program, even if a build has replaced its file. It ends when this process does.
-fn this_program() -> Command {
-    let mut command = Command::new("setpriv");
-    command.args(["--pdeathsig", "KILL", &format!("/proc/{}/exe", std::process::id())]);
-    command
+fn default_port(url: &Url) -> Option<u16> {
+    match url.scheme() {
+        "sqlite" => None,
+        "postgres" | "postgresql" => Some(5432),
+        _ => Some(3306),
+    }
 }
