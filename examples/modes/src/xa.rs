@@ -2,13 +2,13 @@
 
 use sqlx::PgPool;
 use tutti_rm::XaPool;
-use tutti_tm::Client;
+use tutti_test::Coordinator;
 
 const BALANCE: &str = "SELECT balance FROM xa_wallets WHERE owner = 'ada'";
 
 /// Makes one withdrawal that commits and one that rolls back, in the database at `url`.
-pub async fn run(tc: &Client, url: &str) -> anyhow::Result<()> {
-    let wallets = XaPool::new(tc, PgPool::connect(url).await?).await?;
+pub async fn run(tc: &Coordinator, url: &str) -> anyhow::Result<()> {
+    let wallets = XaPool::new(&tc.client, PgPool::connect(url).await?).await?;
     sqlx::raw_sql(
         "CREATE TABLE IF NOT EXISTS xa_wallets (owner text PRIMARY KEY, balance bigint NOT NULL);
          INSERT INTO xa_wallets VALUES ('ada', 100) ON CONFLICT (owner) DO UPDATE SET balance = 100",
@@ -17,7 +17,7 @@ pub async fn run(tc: &Client, url: &str) -> anyhow::Result<()> {
     .await?;
 
     for amount in [30_i64, 500] {
-        let withdrawal = tc.transaction("withdraw", async {
+        let withdrawal = tc.client.transaction("withdraw", async {
             let debit = sqlx::query("UPDATE xa_wallets SET balance = balance - $1 WHERE owner = 'ada'");
             debit.bind(amount).execute(&wallets).await?;
             let inside: i64 = sqlx::query_scalar(BALANCE).fetch_one(&wallets).await?;
