@@ -7,7 +7,7 @@ use serde::Serialize;
 use crate::{
     load::Measurement,
     targets::Verdict,
-    workloads::{Timing, steady::Sample, wide::Comparison},
+    workloads::{Timing, steady::Sample, steps::Cost, wide::Comparison},
 };
 
 pub struct Report {
@@ -106,6 +106,19 @@ impl Report {
         Ok(())
     }
 
+    pub fn print_cost(&mut self, result: &Cost) -> serde_json::Result<()> {
+        if self.json {
+            println!("{}", serde_json::to_string(&Line { workload: "steps", system: None, result })?);
+            return Ok(());
+        }
+        self.head("case               steps    bare ms   Tutti ms  bare ms/step  Tutti ms/step  x bare");
+        let Cost { case, steps, bare_ms, tutti_ms, bare_step_ms, tutti_step_ms, ratio } = result;
+        println!(
+            "{case:18} {steps:5} {bare_ms:10.3} {tutti_ms:10.3} {bare_step_ms:13.3} {tutti_step_ms:14.3} {ratio:7.2}"
+        );
+        Ok(())
+    }
+
     pub fn print_sample(&mut self, result: &Sample) -> serde_json::Result<()> {
         if self.json {
             println!(
@@ -125,10 +138,10 @@ impl Report {
         if verdicts.is_empty() {
             return;
         }
-        let mut table = format!("\n{:18} {:32} {:>9}\n", "workload", "target", "measured");
+        let mut table = format!("\n{:18} {:38} {:>9}\n", "workload", "target", "measured");
         for Verdict { workload, target, measured, is_met } in verdicts {
             table += &format!(
-                "{workload:18} {target:32} {measured:>9}  {}\n",
+                "{workload:18} {target:38} {measured:>9}  {}\n",
                 if *is_met { "met" } else { "MISSED" }
             );
         }

@@ -3,7 +3,7 @@
 use crate::{
     load::Measurement,
     report::Figure,
-    workloads::{System, Workload},
+    workloads::{System, Workload, steps::Cost},
 };
 
 pub const IDLE_RSS: &str = "idle RSS";
@@ -15,6 +15,7 @@ pub struct Results {
     /// Each at its best number of callers.
     pub rates: Vec<(Workload, System, Measurement)>,
     pub figures: Vec<(System, Figure)>,
+    pub costs: Vec<Cost>,
 }
 
 impl Results {

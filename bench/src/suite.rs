@@ -13,7 +13,7 @@ use crate::{
     workloads::{
         System, Workload,
         footprint::{self, Footprint},
-        on_seata, steady,
+        on_seata, steady, steps,
     },
 };
 
@@ -70,6 +70,12 @@ impl Suite {
             let callers = self.callers.unwrap_or(workload.callers(System::Tutti)[0]);
             let plan = Plan { callers, duration: self.duration.unwrap_or(STEADY_DURATION) };
             return steady::measure(plan, report).await.context("steady failed");
+        }
+        if workload == Workload::Steps {
+            for cost in steps::measure(self.duration.unwrap_or(DURATION)).await? {
+                report.print_cost(&cost)?;
+                self.results.costs.push(cost);
+            }
         }
         for system in self.systems.clone() {
             if workload.systems().contains(&system) {

@@ -3,7 +3,10 @@
 use crate::{
     name,
     results::{IDLE_RSS, LOADED_RSS, Results, START},
-    workloads::{System, Workload},
+    workloads::{
+        System, Workload,
+        steps::{Case, SIZES},
+    },
 };
 
 enum Target {
@@ -14,7 +17,12 @@ enum Target {
     NoFailure,
     /// The figure of this name is at most this.
     Limit(&'static str, f64),
+    /// A step of a long transaction costs no more than one of a short transaction, within `NOISE`.
+    Linear(Case),
 }
+
+/// The sizes are measured one after the other, so the machine's speed may differ between them.
+const NOISE: f64 = 1.25;
 
 const TARGETS: &[(Workload, Target)] = &[
     (Workload::Coordinator, Target::Rate(System::Seata, 25.0)),
@@ -28,9 +36,14 @@ const TARGETS: &[(Workload, Target)] = &[
     (Workload::RollbackPostgres, Target::Rate(System::Seata, 4.0)),
     (Workload::RollbackMysql, Target::Rate(System::Seata, 4.0)),
     (Workload::SinglePostgres, Target::Latency(4.0)),
+    (Workload::Tcc, Target::Rate(System::Seata, 3.0)),
+    (Workload::Xa, Target::Rate(System::Seata, 3.0)),
     (Workload::Memory, Target::Limit(IDLE_RSS, 20.0)),
     (Workload::Memory, Target::Limit(LOADED_RSS, 100.0)),
     (Workload::Start, Target::Limit(START, 0.1)),
+    (Workload::Steps, Target::Linear(Case::Committed)),
+    (Workload::Steps, Target::Linear(Case::Compensated)),
+    (Workload::Steps, Target::Linear(Case::Messages)),
 ];
 
 pub struct Verdict {
@@ -65,6 +78,13 @@ impl Target {
                 let figure = results.figure(name, System::Tutti)?;
                 (format!("{name} ≤ {limit} {}", figure.unit), figure.amount(), figure.value <= limit)
             }
+            Self::Linear(case) => {
+                let cost =
+                    |steps| results.costs.iter().find(|cost| (cost.case, cost.steps) == (case.name(), steps));
+                let [few, many] = SIZES.map(cost);
+                let growth = many?.tutti_step_ms / few?.tutti_step_ms;
+                (format!("{}: step cost ≤ {NOISE}×", case.name()), format!("{growth:.2}×"), growth <= NOISE)
+            }
         };
         Some(Verdict { workload: name(workload), target, measured, is_met })
     }
@@ -73,7 +93,7 @@ impl Target {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{load::Measurement, report::Figure};
+    use crate::{load::Measurement, report::Figure, workloads::steps::Cost};
 
     #[test]
     fn judges_only_what_was_measured() {
@@ -94,6 +114,13 @@ mod tests {
                 (Workload::SinglePostgres, System::Seata, rate(100.0, 6.0, 0)),
             ],
             figures: vec![(System::Tutti, Figure { name: IDLE_RSS, value: 12.0, unit: "MB" })],
+            costs: vec![
+                Cost::new(Case::Committed, 2, [1.0, 4.0]),
+                Cost::new(Case::Committed, 100, [50.0, 150.0]),
+                Cost::new(Case::Compensated, 2, [1.0, 4.0]),
+                Cost::new(Case::Compensated, 100, [50.0, 400.0]),
+                Cost::new(Case::Messages, 2, [1.0, 4.0]),
+            ],
         };
         let verdicts: Vec<_> =
             judge(&results).iter().map(|v| format!("{} {} {}", v.workload, v.measured, v.is_met)).collect();
@@ -103,7 +130,9 @@ mod tests {
                 "hot-mysql 5.00× true",
                 "hot-mysql 1 false",
                 "single-postgres 3.00× false",
-                "memory 12.0 MB true"
+                "memory 12.0 MB true",
+                "steps 0.75× true",
+                "steps 2.00× false"
             ]
         );
     }

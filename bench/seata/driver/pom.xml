@@ -8,11 +8,28 @@
   </parent>
   <artifactId>driver</artifactId>
 
+  <dependencyManagement>
+    <dependencies>
+      <dependency>
+        <groupId>org.springframework</groupId>
+        <artifactId>spring-framework-bom</artifactId>
+        <version>7.1.1</version>
+        <type>pom</type>
+        <scope>import</scope>
+      </dependency>
+    </dependencies>
+  </dependencyManagement>
+
   <dependencies>
     <dependency>
       <groupId>org.apache.seata</groupId>
       <artifactId>seata-all</artifactId>
       <version>2.7.0</version>
+    </dependency>
+    <!-- Seata's TCC fence runs in Spring's transactions. -->
+    <dependency>
+      <groupId>org.springframework</groupId>
+      <artifactId>spring-jdbc</artifactId>
     </dependency>
     <dependency>
       <groupId>com.zaxxer</groupId>

@@ -6,7 +6,7 @@ use anyhow::{Context, Result, anyhow};
 use reqwest::Url;
 use serde::{Deserialize, Serialize};
 
-use crate::load::Tally;
+use crate::{load::Tally, workloads::Mode};
 
 #[derive(Serialize)]
 pub(super) struct Request<'a> {
@@ -26,18 +26,19 @@ pub struct Job {
 
 impl Job {
     /// The longest that its last phase two can wait for timers. The server looks for committed transactions
-    /// once a second, and a client deletes their undo rows once a second.
+    /// once a second, and a client deletes their undo rows once a second. TCC and XA commit before they answer.
     fn timers(&self) -> f64 {
-        match (self.rollback, self.databases.is_empty()) {
-            (true, _) => 0.0,
-            (false, true) => 1.0,
-            (false, false) => 2.0,
+        match (self.rollback, self.databases.first().map(|database| database.mode)) {
+            (true, _) | (false, Some(Mode::Tcc | Mode::Xa)) => 0.0,
+            (false, None) => 1.0,
+            (false, Some(Mode::At)) => 2.0,
         }
     }
 }
 
 #[derive(Clone, Serialize)]
 pub struct Database {
+    mode: Mode,
     url: String,
     user: String,
     password: String,
@@ -46,11 +47,12 @@ pub struct Database {
 
 impl Database {
     /// From the URL that sqlx takes.
-    pub fn new(url: &str, connections: u32) -> Result<Self> {
+    pub fn new(mode: Mode, url: &str, connections: u32) -> Result<Self> {
         let url = Url::parse(url)?;
         let scheme = if url.scheme() == "mysql" { "mysql" } else { "postgresql" };
         let (host, port) = url.host().zip(url.port()).context("the database has no address")?;
         Ok(Self {
+            mode,
             url: format!("jdbc:{scheme}://{host}:{port}{}", url.path()),
             user: url.username().into(),
             password: url.password().unwrap_or_default().into(),

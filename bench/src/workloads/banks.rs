@@ -6,24 +6,54 @@ use std::sync::{
 };
 
 use anyhow::{Result, ensure};
+use serde::Serialize;
 
 use super::databases::{ACCOUNTS, Bank, Server};
 
 /// What a transfer adds to its account in each database.
 pub const AMOUNTS: [i64; 2] = [-1, 1];
 
+/// The kind of branch that changes an account. Seata's driver reads these names as its `BranchType`.
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "UPPERCASE")]
+pub enum Mode {
+    At,
+    Tcc,
+    Xa,
+}
+
+impl Mode {
+    pub const ALL: [Self; 3] = [Self::At, Self::Tcc, Self::Xa];
+
+    /// Counts the branches that began and did not end, where the balances alone would not show them.
+    fn unfinished(self) -> Option<&'static str> {
+        match self {
+            Self::At => None,
+            Self::Tcc => Some("SELECT count(*) FROM accounts WHERE pending <> 0"),
+            Self::Xa => Some("SELECT count(*) FROM pg_prepared_xacts WHERE database = current_database()"),
+        }
+    }
+}
+
 pub struct Banks<DB: Server> {
+    pub mode: Mode,
     pub sides: [Bank<DB>; 2],
     pub ledger: Arc<Ledger>,
 }
 
 impl<DB: Server> Banks<DB> {
-    pub async fn create(connections: u32) -> Result<Self> {
+    pub async fn create(mode: Mode, connections: u32) -> Result<Self> {
         let (debit, credit) = tokio::try_join!(Bank::create(connections), Bank::create(connections))?;
-        Ok(Self { sides: [debit, credit], ledger: Arc::new(Ledger::new()) })
+        let sides = [debit, credit];
+        if mode == Mode::Tcc {
+            for bank in &sides {
+                DB::script(&bank.pool, "ALTER TABLE accounts ADD pending BIGINT NOT NULL DEFAULT 0").await?;
+            }
+        }
+        Ok(Self { mode, sides, ledger: Arc::new(Ledger::new()) })
     }
 
-    /// Passes a result on if every balance matches the ledger.
+    /// Passes a result on if every balance matches the ledger, and no branch is left unfinished.
     pub async fn check_and_remove<T>(self, result: Result<T>) -> Result<T> {
         let checked = self.check().await;
         let removed = self.remove().await;
@@ -38,6 +68,9 @@ impl<DB: Server> Banks<DB> {
                 expected.eq(bank.balances().await?),
                 "the balances do not match the transfers that succeeded"
             );
+            if let Some(sql) = self.mode.unfinished() {
+                ensure!(DB::integers(&bank.pool, sql).await? == [0], "a branch is left unfinished: {sql}");
+            }
         }
         Ok(())
     }

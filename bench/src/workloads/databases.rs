@@ -1,6 +1,6 @@
 //! Throwaway databases of accounts on a real server or in a file.
 
-use std::env;
+use std::{env, time::Duration};
 
 use anyhow::{Context, Result};
 use reqwest::Url;
@@ -27,7 +27,7 @@ pub trait Server: AtDatabase + Database<Arguments: IntoArguments<Self>> {
         query: Query<'static, Self, Self::Arguments>,
     ) -> impl Future<Output = Result<()>> + Send;
     fn script(pool: &Pool<Self>, sql: &str) -> impl Future<Output = Result<()>> + Send;
-    async fn integers(pool: &Pool<Self>, sql: &'static str) -> Result<Vec<i64>>;
+    fn integers(pool: &Pool<Self>, sql: &'static str) -> impl Future<Output = Result<Vec<i64>>> + Send;
 }
 
 macro_rules! server {
@@ -72,6 +72,14 @@ server!(
 /// The options of every pool, with Tutti and without. HikariCP too skips its test of a connection in recent use.
 pub fn pool_options<DB: Database>(connections: u32) -> PoolOptions<DB> {
     PoolOptions::new().max_connections(connections).test_before_acquire(false)
+}
+
+/// Waits until a query that counts rows finds none.
+pub async fn until_empty<DB: Server>(pool: &Pool<DB>, count: &'static str) -> Result<()> {
+    while DB::integers(pool, count).await? != [0] {
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    Ok(())
 }
 
 /// A new database whose accounts, numbered from zero, all have a balance of zero.

@@ -7,7 +7,11 @@ mod coordinator;
 mod databases;
 pub mod footprint;
 pub mod on_seata;
+mod participant;
+mod slices;
 pub mod steady;
+pub mod steps;
+mod tcc;
 mod transfer;
 mod watched;
 pub mod wide;
@@ -15,9 +19,10 @@ pub mod wide;
 use anyhow::{Result, bail};
 use clap::ValueEnum;
 use sqlx::{MySql, Postgres, Sqlite};
+use tutti_rm::{AtPool, Tcc, XaPool};
 
-pub use self::bulk::Timing;
-use self::{databases::Server, transfer::Shape};
+pub use self::{banks::Mode, bulk::Timing};
+use self::{databases::Server, tcc::Reserve, transfer::Shape};
 use crate::{
     load::{Measurement, Plan},
     report::Figure,
@@ -50,12 +55,18 @@ pub enum Workload {
     RollbackMysql,
     /// The transfer on PostgreSQL, from one caller
     SinglePostgres,
+    /// The transfer on PostgreSQL, as two fenced TCC actions
+    Tcc,
+    /// The transfer on PostgreSQL, as two XA branches
+    Xa,
     /// The coordinator's RSS, idle and under `coordinator`
     Memory,
     /// The time until a new coordinator serves
     Start,
     /// `transfer-postgres` on Tutti for ten minutes, with its rate, memory and files at each tenth
     Steady,
+    /// Sagas and after-commit messages of 2 and of 100 steps on PostgreSQL, beside the bare SQL
+    Steps,
     /// One UPDATE of 10,000 and of 100,000 rows on PostgreSQL, and its undo, beside the plain statement
     BulkPostgres,
     /// The same on MySQL
@@ -72,7 +83,7 @@ pub enum Workload {
 
 impl Workload {
     /// The comparison with Seata, which is run when no workload is named.
-    pub const TABLE: [Self; 10] = [
+    pub const TABLE: [Self; 12] = [
         Self::Coordinator,
         Self::TransferPostgres,
         Self::TransferMysql,
@@ -81,6 +92,8 @@ impl Workload {
         Self::RollbackPostgres,
         Self::RollbackMysql,
         Self::SinglePostgres,
+        Self::Tcc,
+        Self::Xa,
         Self::Memory,
         Self::Start,
     ];
@@ -99,7 +112,10 @@ impl Workload {
             | Self::HotPostgres
             | Self::RollbackPostgres
             | Self::SinglePostgres
+            | Self::Tcc
+            | Self::Xa
             | Self::Steady
+            | Self::Steps
             | Self::BulkPostgres => Postgres::SERVER,
             Self::TransferMysql | Self::HotMysql | Self::RollbackMysql | Self::BulkMysql => MySql::SERVER,
         }
@@ -134,7 +150,9 @@ impl Workload {
             | Self::TransferMysql
             | Self::HotPostgres
             | Self::HotMysql
-            | Self::SinglePostgres => &[System::Tutti, System::Bare, System::Seata],
+            | Self::SinglePostgres
+            | Self::Tcc
+            | Self::Xa => &[System::Tutti, System::Bare, System::Seata],
             _ => &[],
         }
     }
@@ -157,12 +175,23 @@ impl Workload {
         }
     }
 
+    fn mode(self) -> Mode {
+        match self {
+            Self::Tcc => Mode::Tcc,
+            Self::Xa => Mode::Xa,
+            _ => Mode::At,
+        }
+    }
+
     /// On Tutti or on bare sqlx.
     pub async fn measure(self, system: System, plan: Plan) -> Result<Measurement> {
-        match self.server() {
-            None => coordinator::measure(plan).await,
-            Postgres::SERVER => transfer::measure::<Postgres>(self.shape(), system, plan).await,
-            MySql::SERVER => transfer::measure::<MySql>(self.shape(), system, plan).await,
+        let shape = self.shape();
+        match (self.mode(), self.server()) {
+            (_, None) => coordinator::measure(plan).await,
+            (Mode::At, Postgres::SERVER) => transfer::measure::<AtPool<Postgres>>(shape, system, plan).await,
+            (Mode::At, MySql::SERVER) => transfer::measure::<AtPool<MySql>>(shape, system, plan).await,
+            (Mode::Tcc, _) => transfer::measure::<Tcc<Reserve>>(shape, system, plan).await,
+            (Mode::Xa, _) => transfer::measure::<XaPool<Postgres>>(shape, system, plan).await,
             _ => bail!("it has no throughput"),
         }
     }

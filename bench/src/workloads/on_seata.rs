@@ -7,7 +7,7 @@ use sqlx::{MySql, Postgres};
 
 use super::{
     Workload,
-    banks::{Banks, Ledger},
+    banks::{Banks, Ledger, Mode},
     databases::{ACCOUNTS, Server},
     transfer::Shape,
 };
@@ -22,9 +22,12 @@ use crate::{
 
 /// For each workload in the JVMs' warm-up.
 const WARMING_CALLERS: u32 = 4;
-/// Tutti opens this many beside its pool, and Seata's phase two borrows from the pool.
-const PHASE_TWO_CONNECTIONS: u32 = 9;
 const WARMING_CONNECTIONS: u32 = 16;
+
+/// Tutti opens up to this many beside its pool, and Seata's phase two borrows from the pool.
+fn phase_two_connections(mode: Mode) -> u32 {
+    if mode == Mode::At { 9 } else { 16 }
+}
 
 fn job(workload: Workload, callers: u32, databases: Vec<Database>) -> Job {
     let shape = workload.shape();
@@ -38,7 +41,7 @@ fn job(workload: Workload, callers: u32, databases: Vec<Database>) -> Job {
 }
 
 fn databases<DB: Server>(banks: &Banks<DB>, connections: u32) -> Result<Vec<Database>> {
-    banks.sides.iter().map(|bank| Database::new(&bank.url, connections)).collect()
+    banks.sides.iter().map(|bank| Database::new(banks.mode, &bank.url, connections)).collect()
 }
 
 /// Runs all the workloads at once, so that none makes the JIT discard what it compiled for another.
@@ -51,25 +54,31 @@ pub async fn warm(seata: &mut Seata, workloads: &[Workload], duration: Duration)
     let mysql = add_transfers::<MySql>(workloads, &mut jobs).await?;
     seata.run(&jobs, duration).await?;
     seata.close_pools().await?;
-    if let Some(banks) = postgres {
+    for banks in postgres {
         banks.remove().await?;
     }
-    if let Some(banks) = mysql {
+    for banks in mysql {
         banks.remove().await?;
     }
     Ok(())
 }
 
-/// Adds a job for each workload on this server, and returns the databases that they share.
-async fn add_transfers<DB: Server>(workloads: &[Workload], jobs: &mut Vec<Job>) -> Result<Option<Banks<DB>>> {
-    let here: Vec<_> = workloads.iter().filter(|workload| workload.server() == DB::SERVER).collect();
-    if here.is_empty() {
-        return Ok(None);
+/// Adds a job for each workload on this server, and returns their databases. Each mode has its own, since
+/// AT cannot undo a row that another mode has written.
+async fn add_transfers<DB: Server>(workloads: &[Workload], jobs: &mut Vec<Job>) -> Result<Vec<Banks<DB>>> {
+    let mut all = Vec::new();
+    for mode in Mode::ALL {
+        let is_here = |workload: &&Workload| workload.server() == DB::SERVER && workload.mode() == mode;
+        let here: Vec<_> = workloads.iter().filter(is_here).collect();
+        if here.is_empty() {
+            continue;
+        }
+        let banks = Banks::create(mode, 1).await?;
+        let databases = databases(&banks, WARMING_CONNECTIONS)?;
+        jobs.extend(here.into_iter().map(|&workload| job(workload, WARMING_CALLERS, databases.clone())));
+        all.push(banks);
     }
-    let banks = Banks::create(1).await?;
-    let databases = databases(&banks, WARMING_CONNECTIONS)?;
-    jobs.extend(here.into_iter().map(|&workload| job(workload, WARMING_CALLERS, databases.clone())));
-    Ok(Some(banks))
+    Ok(all)
 }
 
 pub async fn measure(seata: &mut Seata, workload: Workload, plan: Plan) -> Result<Measurement> {
@@ -86,8 +95,9 @@ async fn measure_transfers<DB: Server>(
     workload: Workload,
     plan: Plan,
 ) -> Result<Measurement> {
-    let banks = Banks::<DB>::create(1).await?;
-    let job = job(workload, plan.callers, databases(&banks, plan.callers + PHASE_TWO_CONNECTIONS)?);
+    let banks = Banks::<DB>::create(workload.mode(), 1).await?;
+    let connections = plan.callers + phase_two_connections(banks.mode);
+    let job = job(workload, plan.callers, databases(&banks, connections)?);
     let measurement = measure_job(seata, job, plan, &banks.ledger).await?;
     seata.close_pools().await?;
     banks.check_and_remove(Ok(measurement)).await

@@ -5,9 +5,10 @@ use std::{sync::Arc, time::Instant};
 use anyhow::Result;
 use serde::Serialize;
 use sqlx::Postgres;
+use tutti_rm::AtPool;
 
 use super::{
-    banks::Banks,
+    banks::{Banks, Mode},
     transfer::{Global, Shape},
 };
 use crate::{
@@ -32,9 +33,9 @@ pub struct Sample {
 }
 
 pub async fn measure(plan: Plan, report: &mut Report) -> Result<()> {
-    let banks = Banks::<Postgres>::create(plan.callers).await?;
+    let banks = Banks::<Postgres>::create(Mode::At, plan.callers).await?;
     let result = async {
-        let global = Arc::new(Global::start(&banks, Shape::Spread).await?);
+        let global = Arc::new(Global::<AtPool<Postgres>>::start(&banks, Shape::Spread).await?);
         load::run(&global, Plan { duration: plan.warm_up().duration / PARTS, ..plan }).await?;
         Ok(tokio::try_join!(load::run(&global, plan), watch(&banks, &global, plan, report))?.0)
     };
@@ -52,7 +53,7 @@ pub async fn measure(plan: Plan, report: &mut Report) -> Result<()> {
 /// Looks on without pausing the callers, so that a backlog would show.
 async fn watch(
     banks: &Banks<Postgres>,
-    global: &Global<Postgres>,
+    global: &Global<AtPool<Postgres>>,
     plan: Plan,
     report: &mut Report,
 ) -> Result<()> {

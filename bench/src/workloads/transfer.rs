@@ -1,16 +1,16 @@
 //! Moves one unit from a random account in one database to a random account in another.
 
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use anyhow::Result;
 use sqlx::Pool;
 use tutti_proto::{Xid, v1::State};
-use tutti_rm::AtPool;
 
 use super::{
     System,
     banks::{AMOUNTS, Banks, Ledger},
-    databases::{ACCOUNTS, Server},
+    databases::{ACCOUNTS, Server, until_empty},
+    participant::Participant,
 };
 use crate::{
     load::{self, Load, Measurement, Plan},
@@ -34,14 +34,14 @@ impl Shape {
     }
 }
 
-pub async fn measure<DB: Server>(shape: Shape, system: System, plan: Plan) -> Result<Measurement> {
-    let banks = Banks::<DB>::create(plan.callers).await?;
-    let result = measure_in(&banks, shape, system, plan).await;
+pub async fn measure<P: Participant>(shape: Shape, system: System, plan: Plan) -> Result<Measurement> {
+    let banks = Banks::create(P::MODE, plan.callers).await?;
+    let result = measure_in::<P>(&banks, shape, system, plan).await;
     banks.check_and_remove(result).await
 }
 
-async fn measure_in<DB: Server>(
-    banks: &Banks<DB>,
+async fn measure_in<P: Participant>(
+    banks: &Banks<P::DB>,
     shape: Shape,
     system: System,
     plan: Plan,
@@ -50,7 +50,7 @@ async fn measure_in<DB: Server>(
         let pools = banks.sides.each_ref().map(|bank| bank.pool.clone());
         return load::measure(&Arc::new(Bare { pools, shape, ledger: banks.ledger.clone() }), plan).await;
     }
-    let load = Arc::new(Global::start(banks, shape).await?);
+    let load = Arc::new(Global::<P>::start(banks, shape).await?);
     let measurement = load::measure(&load, plan).await?;
     Ok(Measurement { rss_mb: Some(load.tutti.peak_rss_mb()?), ..measurement })
 }
@@ -78,31 +78,32 @@ impl<DB: Server> Load for Bare<DB> {
     }
 }
 
-pub struct Global<DB: Server> {
-    pools: [AtPool<DB>; 2],
+pub struct Global<P: Participant> {
+    participants: [P; 2],
+    pools: [Pool<P::DB>; 2],
     pub tutti: Tutti,
     shape: Shape,
     ledger: Arc<Ledger>,
 }
 
-impl<DB: Server> Global<DB> {
-    pub async fn start(banks: &Banks<DB>, shape: Shape) -> Result<Self> {
+impl<P: Participant> Global<P> {
+    pub async fn start(banks: &Banks<P::DB>, shape: Shape) -> Result<Self> {
         let tutti = Tutti::start().await?;
-        let [debit, credit] =
-            banks.sides.each_ref().map(|bank| AtPool::new(&tutti.client, bank.pool.clone()));
-        let pools = [debit.await?, credit.await?];
-        Ok(Self { pools, tutti, shape, ledger: banks.ledger.clone() })
+        let pools = banks.sides.each_ref().map(|bank| bank.pool.clone());
+        let [debit, credit] = pools.clone().map(|pool| P::open(&tutti.client, pool));
+        let participants = [debit.await?, credit.await?];
+        Ok(Self { participants, pools, tutti, shape, ledger: banks.ledger.clone() })
     }
 }
 
-impl<DB: Server> Load for Global<DB> {
+impl<P: Participant> Load for Global<P> {
     type Receipt = Xid;
 
     async fn transact(&self) -> Result<Xid> {
         let ids = self.shape.accounts();
         let transfer = Box::pin(async {
             for side in 0..2 {
-                DB::add(ids[side], AMOUNTS[side]).execute(&self.pools[side]).await?;
+                self.participants[side].add(ids[side], AMOUNTS[side]).await?;
             }
             Ok(())
         });
@@ -118,9 +119,7 @@ impl<DB: Server> Load for Global<DB> {
         let state = if self.shape == Shape::Rollback { State::RolledBack } else { State::Committed };
         self.tutti.settled_as(state, &last).await?;
         for pool in &self.pools {
-            while DB::integers(pool.plain(), "SELECT count(*) FROM tutti_undo").await? != [0] {
-                tokio::time::sleep(Duration::from_millis(5)).await;
-            }
+            until_empty(pool, P::RECORDS).await?;
         }
         Ok(())
     }

@@ -13,9 +13,11 @@ use tutti_tm::Client;
 use super::{
     cases::{Network, Route},
     orm, relay,
+};
+use crate::workloads::{
+    databases::{Home, Server, pool_options},
     slices::Side,
 };
-use crate::workloads::databases::{Home, Server, pool_options};
 
 /// One caller needs a second connection while its first is on the way back to the pool.
 const CONNECTIONS: u32 = 4;

@@ -6,7 +6,6 @@ mod orm;
 mod relay;
 mod shop;
 mod site;
-mod slices;
 mod unary;
 
 use std::{sync::Arc, time::Duration};

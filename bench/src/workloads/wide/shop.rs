@@ -22,8 +22,8 @@ use tutti_tm::{Client, HttpClient, JoinLayer, Propagate};
 use super::{
     cases::{Case, Route},
     database::Database,
-    slices::Side,
 };
+use crate::workloads::slices::Side;
 
 /// The client of one service.
 pub enum Service {

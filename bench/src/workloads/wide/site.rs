@@ -16,9 +16,11 @@ use super::{
     database::{Database, Statement},
     relay,
     shop::Service,
-    slices::{self, Contest, Side},
 };
-use crate::tutti::Tutti;
+use crate::{
+    tutti::Tutti,
+    workloads::slices::{self, Contest, Side},
+};
 
 const SUM: &str = "SELECT CAST(sum(n) AS CHAR(20)) FROM items";
 const UNDO_ROWS: &str = "SELECT CAST(count(*) AS CHAR(20)) FROM tutti_undo";

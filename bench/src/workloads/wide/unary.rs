@@ -13,8 +13,13 @@ use tutti_proto::{
 };
 use uuid::Uuid;
 
-use super::slices::{self, Contest, Side};
-use crate::{tutti::Tutti, workloads::coordinator::Empty};
+use crate::{
+    tutti::Tutti,
+    workloads::{
+        coordinator::Empty,
+        slices::{self, Contest, Side},
+    },
+};
 
 const RESOURCE: &str = "items";
 

@@ -2,28 +2,26 @@ package tutti.bench;
 
 import com.zaxxer.hikari.HikariDataSource;
 import java.sql.SQLException;
-import org.apache.seata.rm.datasource.DataSourceProxy;
+import javax.sql.DataSource;
+import org.apache.seata.core.model.BranchType;
 
-/** A database of accounts, behind HikariCP and Seata's AT proxy. */
-final class Bank {
+/** A database of accounts, behind HikariCP and one of Seata's modes. */
+abstract sealed class Bank permits AtBank, TccBank, XaBank {
     /** The URL is JDBC's, without credentials. */
-    record Address(String url, String user, String password, int connections) {}
+    record Address(BranchType mode, String url, String user, String password, int connections) {
+        boolean isMysql() {
+            return url.startsWith("jdbc:mysql:");
+        }
+    }
 
-    private static final String UNDO_TABLE = """
-            CREATE TABLE undo_log (%s, branch_id BIGINT NOT NULL, xid VARCHAR(128) NOT NULL,
-                context VARCHAR(128) NOT NULL, log_status INT NOT NULL, log_created TIMESTAMP(6) NOT NULL,
-                log_modified TIMESTAMP(6) NOT NULL, UNIQUE (xid, branch_id))""";
+    final HikariDataSource pool = new HikariDataSource();
 
-    private final HikariDataSource pool = new HikariDataSource();
-    private final DataSourceProxy proxy;
-
-    Bank(Address address) throws SQLException {
+    Bank(Address address) {
         pool.setJdbcUrl(address.url());
         pool.setUsername(address.user());
         pool.setPassword(address.password());
         pool.setMaximumPoolSize(address.connections());
-        boolean isMysql = address.url().startsWith("jdbc:mysql:");
-        if (isMysql) {
+        if (address.isMysql()) {
             // As sqlx does: prepare each statement once, ask the server nothing that is known, use no TLS.
             pool.addDataSourceProperty("useServerPrepStmts", "true");
             pool.addDataSourceProperty("cachePrepStmts", "true");
@@ -31,15 +29,28 @@ final class Bank {
             pool.addDataSourceProperty("sslMode", "DISABLED");
             pool.addDataSourceProperty("allowPublicKeyRetrieval", "true");
         }
-        try (var connection = pool.getConnection(); var statement = connection.createStatement()) {
-            statement.execute(UNDO_TABLE.formatted(
-                    isMysql ? "rollback_info LONGBLOB NOT NULL" : "id SERIAL, rollback_info BYTEA NOT NULL"));
-        }
-        proxy = new DataSourceProxy(pool);
     }
 
-    /** One autocommit UPDATE, as a branch of this thread's transaction. */
-    void add(int account, long amount) throws SQLException {
+    static Bank open(Address address) throws SQLException {
+        return switch (address.mode()) {
+            case AT -> new AtBank(address);
+            case TCC -> new TccBank(address);
+            case XA -> new XaBank(address);
+            default -> throw new IllegalArgumentException("there is no bank in mode " + address.mode());
+        };
+    }
+
+    /** Changes a balance, as a branch of this thread's transaction. */
+    abstract void add(int account, int amount) throws SQLException;
+
+    abstract boolean awaitsPhaseTwo() throws SQLException;
+
+    void close() throws Exception {
+        pool.close();
+    }
+
+    /** One autocommit UPDATE. */
+    static void addThrough(DataSource proxy, int account, int amount) throws SQLException {
         try (var connection = proxy.getConnection();
                 var update = connection.prepareStatement("UPDATE accounts SET balance = balance + ? WHERE id = ?")) {
             update.setLong(1, amount);
@@ -48,17 +59,17 @@ final class Bank {
         }
     }
 
-    /** Rows of another status only fence off a late branch, and Seata keeps them for days. */
-    boolean hasUndoRows() throws SQLException {
-        try (var connection = pool.getConnection();
-                var statement = connection.createStatement();
-                var rows = statement.executeQuery("SELECT 1 FROM undo_log WHERE log_status = 0 LIMIT 1")) {
-            return rows.next();
+    final void execute(String sql) throws SQLException {
+        try (var connection = pool.getConnection(); var statement = connection.createStatement()) {
+            statement.execute(sql);
         }
     }
 
-    void close() throws Exception {
-        proxy.close();
-        pool.close();
+    final boolean findsRow(String sql) throws SQLException {
+        try (var connection = pool.getConnection();
+                var statement = connection.createStatement();
+                var rows = statement.executeQuery(sql)) {
+            return rows.next();
+        }
     }
 }

@@ -35,6 +35,10 @@ final class Caller implements Runnable {
 
     @Override
     public void run() {
+        // Each new proxy makes its own mode the JVM's default, and AT's does nothing under another's.
+        if (!banks.isEmpty()) {
+            RootContext.bindBranchType(job.databases().getFirst().mode());
+        }
         for (long start = System.nanoTime(); start - end < 0; start = System.nanoTime()) {
             try {
                 transact();

@@ -87,7 +87,7 @@ public final class Driver {
         }
         for (Bank.Address address : wanted) {
             if (!banks.containsKey(address)) {
-                banks.put(address, new Bank(address));
+                banks.put(address, Bank.open(address));
             }
         }
     }
@@ -97,7 +97,7 @@ public final class Driver {
             return false;
         }
         for (Bank bank : banks.values()) {
-            if (bank.hasUndoRows()) {
+            if (bank.awaitsPhaseTwo()) {
                 return false;
             }
         }
