@@ -35,7 +35,7 @@ impl LockLabel {
     pub fn new(names: [&str; 4]) -> Self {
         let mut text = SmallVec::new();
         let [resource, table, space, _] = names.map(|name| {
-            text.extend_from_slice(clip(name).as_bytes());
+            text.extend(clip(name).as_bytes());
             text.len() as u16
         });
         Self { text, ends: [resource, table, space] }
