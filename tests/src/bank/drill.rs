@@ -1,6 +1,6 @@
 //! The bank, for a test that holds transfers at chosen moments and strikes then. It panics on failure.
 
-use std::{path::Path, time::Duration};
+use std::{path::Path, thread, time::Duration};
 
 use tempfile::TempDir;
 use tutti_tm::{Client, Xid, v1::Outcome};
@@ -10,9 +10,9 @@ use super::{
     books::Books,
     customers::Customers,
     gate::Gate,
-    leftovers::Leftovers,
+    leftovers::{Leftovers, roll_back_prepared},
     order::{Leg, Order, Work},
-    world::{Plan, World},
+    world::{Plan, World, within_patience},
 };
 pub use super::{
     gate::Moment,
@@ -173,9 +173,21 @@ impl Drill {
 
 impl Drop for Drill {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            self.folder.disable_cleanup(true);
-            eprintln!("The processes' logs are in {}", self.folder.path().display());
+        if !thread::panicking() {
+            return;
+        }
+        self.folder.disable_cleanup(true);
+        eprintln!("The processes' logs are in {}", self.folder.path().display());
+        self.world.processes.clear();
+        // The test's own runtime cannot be entered from here.
+        let tidy = || {
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            // MariaDB lets go of a prepared transaction only once it has seen its session end.
+            let is_tidy = within_patience(async || roll_back_prepared(&self.world).await.is_ok());
+            std::io::Result::Ok(runtime.block_on(is_tidy))
+        };
+        if !matches!(thread::scope(|scope| scope.spawn(tidy).join()), Ok(Ok(true))) {
+            eprintln!("could not roll back the prepared transactions");
         }
     }
 }

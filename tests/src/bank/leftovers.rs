@@ -16,18 +16,15 @@ pub struct Leftovers {
 
 impl Leftovers {
     pub async fn find(world: &World) -> Result<Self> {
-        let (mut found, coordinator) = (Self::default(), world.coordinator.trim_start_matches("http://"));
+        let mut found = Self::default();
         for database in &world.databases {
-            found
-                .search(database, coordinator)
-                .await
-                .with_context(|| format!("cannot read {}", database.name))?;
+            found.search(world, database).await.with_context(|| format!("cannot read {}", database.name))?;
         }
         Ok(found)
     }
 
-    async fn search(&mut self, database: &Database, coordinator: &str) -> Result<()> {
-        let Database { name, kind, url } = database;
+    async fn search(&mut self, world: &World, database: &Database) -> Result<()> {
+        let Database { name, kind, .. } = database;
         let count_open = match kind {
             Kind::Postgres => {
                 "SELECT count(*) FROM pg_stat_activity WHERE datname = current_database() \
@@ -50,15 +47,42 @@ impl Leftovers {
                 found.push(format!("{name} has {rows} rows in {table}"));
             }
         }
-        let prepared = match kind {
-            Kind::Postgres => fetch(url, "SELECT gid FROM pg_prepared_xacts").await?,
-            Kind::MySql | Kind::MariaDb => fetch(url, "XA RECOVER").await?,
-            Kind::Sqlite => Vec::new(),
-        };
-        // The server may have other users. The name of one of ours holds an XID, which starts with this address.
-        let names = prepared.iter().filter_map(|row| Some(row.last()?.as_ref()?.escape_ascii().to_string()));
-        let ours = names.filter(|id| id.contains(&format!("{coordinator}:")));
-        self.prepared.extend(ours.map(|id| format!("{name} has {id}")));
+        self.prepared.extend(prepared(world, database).await?.iter().map(|id| format!("{name} has {id}")));
         Ok(())
     }
+}
+
+/// Rolls back what a failed test has left prepared, which would keep its databases from being dropped.
+pub async fn roll_back_prepared(world: &World) -> Result<()> {
+    for database in &world.databases {
+        let verb = if database.kind == Kind::Postgres { "ROLLBACK PREPARED" } else { "XA ROLLBACK" };
+        for id in prepared(world, database).await? {
+            fetch(&database.url, &format!("{verb} {id}")).await?;
+        }
+    }
+    Ok(())
+}
+
+/// The bank's prepared transactions, as SQL names them.
+async fn prepared(world: &World, database: &Database) -> Result<Vec<String>> {
+    let sql = match database.kind {
+        Kind::Postgres => "SELECT gid FROM pg_prepared_xacts WHERE database = current_database()",
+        Kind::MySql | Kind::MariaDb => "XA RECOVER",
+        Kind::Sqlite => return Ok(Vec::new()),
+    };
+    // MySQL lists the whole server's. Each of ours starts with an XID, and so with this address.
+    let ours = format!("{}:", world.coordinator.trim_start_matches("http://"));
+    let mut names = Vec::new();
+    for row in fetch(&database.url, sql).await? {
+        let cells: Vec<_> = row.iter().flatten().map(|cell| cell.escape_ascii().to_string()).collect();
+        match &cells[..] {
+            [gid] => names.push(format!("'{gid}'")),
+            [format, length, _, data] if data.starts_with(&ours) => {
+                let (xid, qualifier) = data.split_at(length.parse()?);
+                names.push(format!("'{xid}', '{qualifier}', {format}"));
+            }
+            _ => {}
+        }
+    }
+    Ok(names)
 }
