@@ -44,8 +44,9 @@ struct Session<DB: XaDatabase> {
     name: Name,
     /// It has its fence row.
     fenced: bool,
-    /// Some statement's text says that it writes.
-    wrote: bool,
+    /// Some statement's text says that it writes, or calls what might. The server could not tell: it sees no
+    /// write in a function that only sends a notification, or changes a foreign table.
+    may_have_written: bool,
 }
 
 impl<DB: XaDatabase> Session<DB> {
@@ -172,15 +173,16 @@ impl<DB: XaDatabase> Branch<DB> {
             }
             levels.take_retreat()
         };
+        let may_write = effect >= Effect::MayWrite;
         let session = match slot {
             Some(session) => session,
-            None => slot.insert(Box::pin(self.start(context, effect == Effect::Writes)).await?),
+            None => slot.insert(Box::pin(self.start(context, may_write)).await?),
         };
         if let Some(text) = retreat {
             let undone = run::<DB>(&mut session.conn, text).await;
             undone.inspect_err(|_| self.levels.lock().ruin("the database ended it after an error"))?;
         }
-        session.wrote |= effect == Effect::Writes;
+        session.may_have_written |= may_write;
         Ok(&mut session.conn)
     }
 
@@ -192,7 +194,7 @@ impl<DB: XaDatabase> Branch<DB> {
             text = format!("{text}; {}", self.resource.fence.insert(self.id, context.xid().as_str()));
         }
         let conn = Lease::new(self.resource.pool.acquire().await?);
-        let mut session = Session { conn, name, fenced, wrote: false };
+        let mut session = Session { conn, name, fenced, may_have_written: false };
         run::<DB>(&mut session.conn, text).await?;
         Ok(session)
     }
@@ -235,7 +237,7 @@ impl<DB: XaDatabase> Branch<DB> {
         if let Some(text) = retreat {
             run::<DB>(&mut session.conn, text).await?;
         }
-        if !session.wrote && DB::has_only_read(&mut session.conn).await? {
+        if !session.may_have_written && DB::has_only_read(&mut session.conn).await? {
             return Ok(false);
         }
         if !session.fenced {

@@ -10,7 +10,9 @@ use crate::{
 pub enum Effect {
     /// It reads, with no functions but the commonest.
     Reads,
-    /// It changes the session, or is a query that calls what might write.
+    /// It changes a setting.
+    Sets,
+    /// It is a query that calls what might write.
     MayWrite,
     /// Anything else.
     Writes,
@@ -60,7 +62,7 @@ impl Effect {
             kind => kind == Some(TokenKind::LiveComment) || tokens.is(at, "INTO"),
         };
         if tokens.is_any(span.start, &["SET", "RESET"]) {
-            Self::MayWrite
+            if span.any(calls) { Self::MayWrite } else { Self::Sets }
         } else if !tokens.is_any(span.start, QUERIES) || span.clone().any(writes) {
             Self::Writes
         } else if span.any(calls) {
@@ -93,7 +95,8 @@ mod tests {
             ("SELECT 1 FROM t FOR NO KEY UPDATE; SHOW work_mem", Some(Reads)),
             ("SELECT pay(1)", Some(MayWrite)),
             ("SELECT mine.count(1)", Some(MayWrite)),
-            ("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", Some(MayWrite)),
+            ("SET TRANSACTION ISOLATION LEVEL SERIALIZABLE", Some(Sets)),
+            ("SET @paid = pay(1)", Some(MayWrite)),
             ("WITH gone AS (DELETE FROM t RETURNING a) SELECT a FROM gone", Some(Writes)),
             ("SELECT pg_notify('a', 'b')", Some(Writes)),
             ("SELECT 1; CALL p()", Some(Writes)),

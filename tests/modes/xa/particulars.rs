@@ -4,7 +4,7 @@ use sqlx::{MySql, PgPool, Postgres};
 use tutti_rm::XaPool;
 use tutti_tests::{Kind, TestDb, TestTc};
 
-use super::{Site, add, int, ours, reason, run};
+use super::{Site, add, ours, reason, run};
 
 macro_rules! macros_work {
     ($name:ident, $kind:ident, $db:ty, $update:literal, $select:literal) => {
@@ -63,15 +63,20 @@ async fn postgres_takes_ddl_and_an_isolation_level() {
 async fn postgres_prepares_only_what_wrote_or_locked() {
     let site = Site::<Postgres>::open(Kind::Postgres).await;
     let global = site.begin().await;
-    for (query, prepared) in [("SELECT id FROM accounts", 0), ("SELECT id FROM accounts FOR UPDATE", 1)] {
-        site.tc.client.join(global.xid().clone(), int(&site.pool, query)).await.unwrap();
+    for (query, prepared) in [
+        ("SELECT id FROM accounts", 0),
+        ("SET TRANSACTION READ ONLY; SELECT count(*) FROM accounts", 0),
+        ("SELECT id FROM accounts FOR UPDATE", 1),
+    ] {
+        site.tc.client.join(global.xid().clone(), run(&site.pool, query)).await.unwrap();
         assert_eq!(site.db.int("SELECT count(*) FROM pg_prepared_xacts WHERE owner = user").await, prepared);
     }
     global.commit().await.unwrap();
     // It changes no row, and yet must not go out before the decision.
-    assert!(
-        reason(site.tc.client.transaction("test", run(&site.pool, "NOTIFY news")).await).contains("0A000")
-    );
+    site.db.execute("CREATE FUNCTION announce() RETURNS void LANGUAGE sql AS 'NOTIFY news'").await;
+    for text in ["NOTIFY news", "SELECT announce()"] {
+        assert!(reason(site.tc.client.transaction("test", run(&site.pool, text)).await).contains("0A000"));
+    }
     site.ends_with("100 100 100").await;
 }
 
