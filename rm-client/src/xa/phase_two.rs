@@ -105,7 +105,7 @@ impl<DB: XaDatabase> Resource<DB> {
         })
     }
 
-    /// The prepared branches and the committed ones whose ids follow `after`.
+    /// The prepared branches and the committed ones whose ids follow `after`. Only the latter count as finished.
     async fn list(&self, after: Uuid) -> sqlx::Result<Vec<UndoEntry>> {
         let entry = |name: Name| {
             let id = Uuid::from_u128(name.branch());
@@ -114,7 +114,9 @@ impl<DB: XaDatabase> Resource<DB> {
             UndoEntry { branch_id: id.into(), xid: name.xid().into(), created_unix_ms, undone: false }
         };
         let prepared = self.prepared().await?.into_iter().filter(|name| name.branch() > after.as_u128());
-        let mut entries: Vec<_> = prepared.map(entry).chain(self.fence.list(after).await?).collect();
+        let committed =
+            self.fence.list(after).await?.into_iter().map(|row| UndoEntry { undone: true, ..row });
+        let mut entries: Vec<_> = committed.chain(prepared.map(entry)).collect();
         entries.sort_by(|a, b| a.branch_id.cmp(&b.branch_id));
         entries.dedup_by(|a, b| a.branch_id == b.branch_id);
         entries.truncate(MAX_UNDO_ENTRIES);

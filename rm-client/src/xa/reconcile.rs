@@ -38,14 +38,15 @@ impl<DB: XaDatabase> Resource<DB> {
         let Ok(xid) = name.xid().parse() else { return Ok(()) };
         let outcome = self.client.status(&xid).await.map_err(Error::from)?;
         let statement = match outcome.state() {
-            State::Unknown => {
+            // Its orders are still to come.
+            state if state != State::Unknown && !outcome.settled => return Ok(()),
+            // A commit has a reason only if an operator skipped a branch, whose work may since have been done by hand.
+            State::Committed if outcome.reason.is_empty() => name.commit(),
+            State::RolledBack => name.rollback(),
+            _ => {
                 tracing::warn!(resource = self.id, %xid, "{}", left_to_a_person(name));
                 return Ok(());
             }
-            State::Committed if outcome.settled => name.commit(),
-            State::RolledBack | State::Resolved if outcome.settled => name.rollback(),
-            // Its orders are still to come.
-            _ => return Ok(()),
         };
         // Usually an order has finished it since it was listed.
         if self.finish(statement).await? {
@@ -57,11 +58,11 @@ impl<DB: XaDatabase> Resource<DB> {
     }
 }
 
-/// What an operator is told about a prepared transaction whose outcome nobody knows.
+/// What an operator is told about a prepared transaction whose outcome is unknown, or was settled by a person.
 pub(super) fn left_to_a_person(name: &Name) -> String {
     format!(
-        "the branch is prepared and holds its locks, and the coordinator does not know its outcome: find out what \
-         its other branches did, and run `{}` or `{}` in its database",
+        "the branch is prepared and holds its locks, and this coordinator will send no order for it: find out what \
+         became of its transaction, and run `{}` or `{}` in its database",
         name.commit(),
         name.rollback()
     )

@@ -12,8 +12,10 @@ const FENCE = {
   rows: "fence rows", column: "Phase two", done: "Done", open: "Not done",
   loss: "The branch stays as phase one left it, and Tutti can never finish it.",
 };
-/** An XA branch's fence row shows only once it has committed. */
-const XA = { ...UNDO, rows: FENCE.rows, loss: "The branch's changes stay in place." };
+const XA = {
+  rows: FENCE.rows, column: UNDO.column, done: "Committed", open: "Prepared, holding locks",
+  loss: "While the branch is prepared this is refused, with the statements that commit it or roll it back by hand.",
+};
 const WORDS = { at: UNDO, tcc: FENCE, saga: FENCE, xa: XA, message: FENCE };
 
 /** @type {Page} */

@@ -542,7 +542,8 @@ pub struct Orphan {
     pub xid: String,
     /// When it was written, by the database's clock.
     pub created_ms: u64,
-    /// The branch was undone; or, in TCC and sagas, had its phase two. Otherwise it stands as phase one left it.
+    /// The branch was undone; in TCC and sagas, had its phase two; in XA, was committed. Otherwise it stands as phase
+    /// one left it, which in XA is prepared.
     pub undone: bool,
 }
 

@@ -25,6 +25,7 @@ on_each_server!(
     a_silent_branch_is_probed,
     a_decision_made_by_hand_is_told_from_a_repeat,
     leftovers_follow_their_outcome_or_are_left_alone,
+    an_abandoned_branch_is_left_to_its_operator,
 );
 
 /// A branch that adds 5 to an account, taken through phase one step by step.
@@ -198,4 +199,54 @@ async fn leftovers_follow_their_outcome_or_are_left_alone<DB: Db>(site: Site<DB>
         staged.finish_by_hand(&site, Name::rollback).await;
     }
     site.ends_with("100 100 100 105 100").await;
+}
+
+/// The operator may have made up for it elsewhere, so following the outcome could do its work twice.
+async fn an_abandoned_branch_is_left_to_its_operator<DB: Db>(site: Site<DB>) {
+    let resource = site.pool.resource_id().to_owned();
+    let [committed, rolled_back] = [site.begin().await, site.begin().await];
+    let mut staged = Vec::new();
+    for (account, global) in [(1, &committed), (2, &rolled_back)] {
+        let branch = Staged::registered(&site, global.xid(), account).await;
+        branch.prepare().await;
+        branch.report(&site, global.xid());
+        staged.push(branch);
+    }
+    let paths = [&committed, &rolled_back].map(|global| format!("transactions/{}/actions", global.xid()));
+    let Site { pool, tc, db } = site;
+    drop(pool);
+    let resources = format!("{}/api/v1/resources", tc.server.url());
+    eventually("nobody serves it", async || {
+        let estate: Value = reqwest::get(&resources).await.unwrap().json().await.unwrap();
+        estate["resources"].as_array().unwrap().iter().all(|resource| resource["instances"] == 0)
+    })
+    .await;
+    let (commit, ..) = tokio::join!(committed.commit(), rolled_back.rollback(), async {
+        let (http, abandon) = (reqwest::Client::new(), json!({"action": "abandon", "resource": resource}));
+        for url in paths.map(|path| format!("{}/api/v1/{path}", tc.server.url())) {
+            let is_abandoned = async || http.post(&url).json(&abandon).send().await.unwrap().status() == 200;
+            eventually("it is abandoned", is_abandoned).await;
+        }
+    });
+    commit.unwrap();
+
+    let options = XaOptions::new().reconcile_every(Duration::from_secs(1));
+    let site = Site { pool: options.wrap::<DB>(&tc.client, db.pool().await).await.unwrap(), tc, db };
+    // Once the second of these leftovers is gone, a whole round has passed.
+    for _ in 0..2 {
+        let global = site.begin().await;
+        Staged::start(&site, &resource, global.xid(), 3).await.prepare().await;
+        global.rollback().await;
+        eventually("a round finds it", async || !site.is_locked(3).await).await;
+    }
+    assert!(site.is_locked(1).await && site.is_locked(2).await);
+
+    staged[0].finish_by_hand(&site, Name::commit).await;
+    let (_, listed) = api(&site, &format!("orphans?resource={resource}"), None).await;
+    let orphans = listed["orphans"].as_array().unwrap();
+    assert_eq!(Vec::from_iter(orphans.iter().map(|it| it["undone"] == true)), [true, false], "{listed}");
+    staged[1].finish_by_hand(&site, Name::rollback).await;
+    let discard = json!({"resource": resource, "branch": staged[0].id.to_string()});
+    assert_eq!(api(&site, "orphans/discard", Some(discard)).await.0, 200);
+    site.ends_with("105 100 100").await;
 }

@@ -84,8 +84,8 @@ pub(super) fn list(desk: &Desk, wanted: Option<&str>) -> Result {
 
 fn tabulate(page: &mut Page, mode: Mode, orphans: &[Orphan]) {
     let [title, done, not_done] = match mode {
-        // An XA branch's fence row shows only once it has committed.
-        Mode::At | Mode::Xa => ["ITS CHANGES", "undone", "in place"],
+        Mode::At => ["ITS CHANGES", "undone", "in place"],
+        Mode::Xa => ["ITS CHANGES", "committed", "prepared, holding locks"],
         _ => ["PHASE TWO", "done", "not done"],
     };
     let row = |Orphan { branch, xid, created_ms, undone }: &Orphan| {
