@@ -4,7 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{
     sync::{Semaphore, mpsc},
-    time::timeout,
+    time::{sleep, timeout},
 };
 use tracing::Instrument;
 use tutti_proto::v1::{Action, Order, Verdict};
@@ -18,6 +18,8 @@ use crate::phase_two::{Backlog, Batches, Ending, Job};
 
 /// How long a batch of deletions may take.
 const FORGET_TIMEOUT: Duration = Duration::from_secs(30);
+/// An order that has run for this long leaves its lane to the next, if there is room beside it.
+const SLOW: Duration = Duration::from_secs(1);
 
 /// How many orders of one resource run at once.
 #[derive(Debug, Clone, Copy)]
@@ -26,11 +28,18 @@ pub(crate) struct Lanes {
     pub first: usize,
     /// Those that have, which must not hold up the others.
     pub again: usize,
+    /// Slow ones that may run on beside a lane, for each place in it.
+    pub slow_per_place: usize,
 }
 
 impl Lanes {
     /// For work that holds no connection of ours.
-    pub const WIDE: Self = Self { first: 64, again: 8 };
+    pub const WIDE: Self = Self { first: 64, again: 8, slow_per_place: 16 };
+
+    /// The most orders that can be running.
+    pub const fn total(self) -> usize {
+        (self.first + self.again) * (1 + self.slow_per_place)
+    }
 }
 
 /// What one resource does with its orders.
@@ -63,15 +72,17 @@ pub(crate) trait Work: Send + Sync + 'static {
 pub(crate) fn serve<W: Work>(client: &Client, resource: &str, work: Arc<W>) -> Serving {
     let (finished, queue) = mpsc::unbounded_channel();
     tokio::spawn(forget_in_batches(work.clone(), Batches::new(queue)));
-    let Lanes { first, again } = work.lanes();
-    let lanes =
-        [first, again].map(|width| Lane { backlog: Backlog::default(), turns: Semaphore::new(width).into() });
+    let Lanes { first, again, slow_per_place } = work.lanes();
+    let lanes = [first, again].map(|width| {
+        let (turns, beside) = (Semaphore::new(width), Semaphore::new(width * slow_per_place));
+        Arc::new(Lane { backlog: Backlog::default(), turns, beside })
+    });
     client.serve(resource, Arc::new(Runner { work, lanes, cleanups: Backlog::default(), finished }))
 }
 
 struct Runner<W> {
     work: Arc<W>,
-    lanes: [Lane; 2],
+    lanes: [Arc<Lane>; 2],
     cleanups: Backlog,
     /// Bounded by `cleanups`.
     finished: mpsc::UnboundedSender<Job>,
@@ -79,7 +90,25 @@ struct Runner<W> {
 
 struct Lane {
     backlog: Backlog,
-    turns: Arc<Semaphore>,
+    turns: Semaphore,
+    beside: Semaphore,
+}
+
+impl Lane {
+    async fn run(&self, work: impl Future<Output = Ending>) -> Ending {
+        let turn = self.turns.acquire().await;
+        let step_aside = async {
+            sleep(SLOW).await;
+            let _beside = self.beside.acquire().await;
+            drop(turn);
+            std::future::pending().await
+        };
+        tokio::select! {
+            biased;
+            ending = work => ending,
+            never = step_aside => never,
+        }
+    }
 }
 
 impl<W: Work> participant::Resource for Runner<W> {
@@ -99,17 +128,18 @@ impl<W: Work> participant::Resource for Runner<W> {
             }
             let (lane, span) = (&self.lanes[again], results.span(&order));
             if let Some(job) = Job::admit(&lane.backlog, order, &results) {
-                let run = run_in_turn(self.work.clone(), lane.turns.clone(), job);
+                let run = run_in_turn(self.work.clone(), lane.clone(), job);
                 tokio::spawn(tutti_tm::local(run).instrument(span));
             }
         }
     }
 }
 
-async fn run_in_turn<W: Work>(work: Arc<W>, turns: Arc<Semaphore>, job: Job) {
-    let _turn = turns.acquire().await;
+async fn run_in_turn<W: Work>(work: Arc<W>, lane: Arc<Lane>, job: Job) {
     // Boxed, so that a task is small while it queues.
-    let ending = within(work.timeout(), Box::pin(work.carry_out(job.branch(), &job.order))).await;
+    let ending = lane
+        .run(async { Box::pin(within(work.timeout(), work.carry_out(job.branch(), &job.order))).await })
+        .await;
     ending.log(&job.order);
     job.answer(ending);
 }

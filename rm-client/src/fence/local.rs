@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use sqlx::{AssertSqlSafe, SqlSafeStr, pool::PoolConnection};
 use sqlx_core::transaction::TransactionManager;
-use tutti_sql::{fence::FenceTable, text::Flavor};
+use tutti_sql::fence::FenceTable;
 use uuid::Uuid;
 
 use super::Fenced;
@@ -38,16 +38,12 @@ impl<DB: Fenced> Local<DB> {
     /// Begins on a connection of the application's.
     pub(super) async fn begin(&mut self, sql: String) -> sqlx::Result<()> {
         self.borrowed = true;
-        let (first, rest) = match sql.split_once(';') {
-            // Its driver forgets a transaction whose text fails after `BEGIN`, and there is no round trip to save.
-            Some((first, rest)) if DB::FLAVOR == Flavor::Sqlite => (first.to_owned(), Some(rest.to_owned())),
-            _ => (sql, None),
-        };
-        DB::TransactionManager::begin(&mut self.conn, Some(AssertSqlSafe(first).into_sql_str())).await?;
-        match rest {
-            Some(rest) => self.run(rest).await,
-            None => Ok(()),
-        }
+        DB::TransactionManager::begin(&mut self.conn, Some(AssertSqlSafe(sql).into_sql_str())).await
+    }
+
+    /// Readies it for a handler, which must commit nothing.
+    pub(super) async fn guarded(mut self) -> sqlx::Result<Self> {
+        DB::veto_commits(&mut self.conn, true).await.map(|()| self)
     }
 
     /// Readies a connection of phase two's own.
@@ -65,6 +61,7 @@ impl<DB: Fenced> Local<DB> {
 
     /// Fails if the transaction was aborted or ended meanwhile, even if the handler hid that.
     pub(crate) async fn commit(mut self) -> sqlx::Result<()> {
+        DB::veto_commits(&mut self.conn, false).await?;
         let result = self.run(self.table.commit(self.branch.as_u128(), self.borrowed)).await;
         match result {
             Ok(()) => self.release(),
@@ -75,7 +72,9 @@ impl<DB: Fenced> Local<DB> {
     }
 
     pub(crate) async fn rollback(mut self) {
-        if self.run(self.table.rollback(self.borrowed)).await.is_ok() {
+        if DB::veto_commits(&mut self.conn, false).await.is_ok()
+            && self.run(self.table.rollback(self.borrowed)).await.is_ok()
+        {
             self.release();
         }
     }
@@ -97,8 +96,8 @@ impl<DB: Fenced> Local<DB> {
 
 impl<DB: Fenced> Drop for Local<DB> {
     fn drop(&mut self) {
-        // An interrupted statement may run on for long, but closing SQLite could lose a database in memory.
-        if self.borrowed && (self.ended || DB::FLAVOR == Flavor::Sqlite) {
+        // An interrupted statement may run on for long, so its connection is closed.
+        if self.borrowed && self.ended {
             (0..self.depth().max(1)).for_each(|_| DB::TransactionManager::start_rollback(&mut self.conn));
         } else if !self.ended {
             self.conn.close_on_drop();

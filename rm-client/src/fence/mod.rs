@@ -50,6 +50,15 @@ pub trait Fenced: Driver {
     /// Checks that the server is fit, and finds Tutti's tables, creating them if they are missing.
     fn identify(conn: &mut Self::Connection) -> impl Future<Output = Fallible<Identity>> + Send;
 
+    /// Has the connection refuse every commit, or stop doing so. SQLite needs that: after a statement has rolled a
+    /// phase back, each later one would commit by itself.
+    fn veto_commits(
+        _conn: &mut Self::Connection,
+        _veto: bool,
+    ) -> impl Future<Output = sqlx::Result<()>> + Send {
+        async { Ok(()) }
+    }
+
     /// Reads a number in an unprepared query's row.
     fn number(row: &Self::Row, column: usize) -> sqlx::Result<i64>;
 
@@ -92,14 +101,19 @@ impl<DB: Fenced> Fence<DB> {
     pub async fn open(pool: &Pool<DB>, owner: &str) -> sqlx::Result<Self> {
         let Identity { resource, schema } = DB::identify(&mut *pool.acquire().await?).await?;
         let (database, uuid) = resource.rsplit_once('/').unwrap_or_default();
-        let size = if DB::FLAVOR == Flavor::Sqlite { 1 } else { pool.options().get_max_connections() };
-        let (first, again) = (size.div_ceil(2), size.div_ceil(5));
-        let options = pool.options().clone().min_connections(0).max_connections(first + again + 1);
+        let (size, slow_per_place) = match DB::FLAVOR {
+            // A slow handler holds the only write lock, so nothing could pass it.
+            Flavor::Sqlite => (1, 0),
+            _ => (pool.options().get_max_connections() as usize, 2),
+        };
+        let lanes = Lanes { first: size.div_ceil(2), again: size.div_ceil(5), slow_per_place };
+        let connections = u32::try_from(lanes.total() + 1).unwrap_or(u32::MAX);
+        let options = pool.options().clone().min_connections(0).max_connections(connections);
         let options = options.idle_timeout(MAX_IDLE).test_before_acquire(false);
         let fence = Self {
             database: database.to_owned(),
             uuid: uuid.to_owned(),
-            lanes: Lanes { first: first as usize, again: again as usize },
+            lanes,
             table: Arc::new(FenceTable::new(DB::FLAVOR, &schema, owner)),
             theirs: pool.clone(),
             own: options.connect_lazy_with((*pool.connect_options()).clone()),
@@ -120,18 +134,23 @@ impl<DB: Fenced> Fence<DB> {
         self.table.insert(branch.as_u128(), xid)
     }
 
-    /// Begins phase one on the application's pool, with the branch's row written.
+    /// Begins phase one with the branch's row written: on the application's pool, except on SQLite.
     pub async fn begin(&self, branch: Uuid, xid: &str, idle_limit: Duration) -> sqlx::Result<Local<DB>> {
+        let sql = self.table.begin(branch.as_u128(), xid, idle_limit);
+        // The veto would replace a commit hook of the application's, which cannot be put back.
+        if DB::FLAVOR == Flavor::Sqlite {
+            return self.start(branch, sql).await?.1.guarded().await;
+        }
         let turn = self.write_turn().await;
         let mut local = Local::new(self.theirs.acquire().await?, self.table.clone(), branch, turn);
-        local.begin(self.table.begin(branch.as_u128(), xid, idle_limit)).await?;
+        local.begin(sql).await?;
         Ok(local)
     }
 
     /// Begins a later phase, once every earlier one has ended. Commit it only if the branch is [`Found::Tried`].
     pub async fn claim(&self, branch: Uuid, idle_limit: Duration) -> sqlx::Result<(Found, Local<DB>)> {
         let (rows, local) = self.start(branch, self.table.claim(branch.as_u128(), idle_limit)).await?;
-        Ok((found::<DB>(&rows)?, local))
+        Ok((found::<DB>(&rows)?, local.guarded().await?))
     }
 
     /// What a claim would find. It fails if the row stays locked for a few seconds.
@@ -198,13 +217,15 @@ fn is_disconnection(error: &sqlx::Error) -> bool {
 /// Makes a driver [`Fenced`], given how it finds its [`Identity`].
 #[cfg(any(feature = "postgres", feature = "mysql", feature = "sqlite"))]
 macro_rules! fenced {
-    ($database:ty, $flavor:ident, $identify:path) => {
+    ($database:ty, $flavor:ident, $identify:path $(, $more:item)?) => {
         impl Fenced for $database {
             const FLAVOR: Flavor = Flavor::$flavor;
 
             async fn identify(conn: &mut Self::Connection) -> Fallible<Identity> {
                 $identify(conn).await
             }
+
+            $($more)?
 
             fn number(row: &Self::Row, column: usize) -> sqlx::Result<i64> {
                 sqlx::Row::try_get_unchecked(row, column)
@@ -222,4 +243,16 @@ fenced!(sqlx::Postgres, Postgres, crate::postgres::identify);
 #[cfg(feature = "mysql")]
 fenced!(sqlx::MySql, MySql, crate::mysql::identify);
 #[cfg(feature = "sqlite")]
-fenced!(sqlx::Sqlite, Sqlite, crate::sqlite::identify);
+fenced!(
+    sqlx::Sqlite,
+    Sqlite,
+    crate::sqlite::identify,
+    async fn veto_commits(conn: &mut Self::Connection, veto: bool) -> sqlx::Result<()> {
+        let mut handle = conn.lock_handle().await?;
+        match veto {
+            true => handle.set_commit_hook(|| false),
+            false => handle.remove_commit_hook(),
+        }
+        Ok(())
+    }
+);

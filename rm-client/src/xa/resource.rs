@@ -21,7 +21,7 @@ use super::{
 use crate::{cache::TextCache, dialect::side_pool, error::refused, fence::Fence, orders::Lanes};
 
 /// Each commit waits for a flush, and those that wait together share one.
-pub(super) const LANES: Lanes = Lanes { first: 16, again: 4 };
+pub(super) const LANES: Lanes = Lanes { first: 16, again: 4, slow_per_place: 0 };
 /// One for each lane and one for reconciling, so nobody waits for those that are kept at hand.
 const FINISHING_CONNECTIONS: u32 = (LANES.first + LANES.again + 1) as u32;
 
