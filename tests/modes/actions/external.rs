@@ -1,6 +1,6 @@
-//! Steps with no database.
+//! Actions and steps with no database.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio::sync::Notify;
 use tutti_rm::{CallError, External};
@@ -53,6 +53,37 @@ impl SagaStep for Remote {
     }
 }
 
+impl TccAction for Remote {
+    const NAME: &str = "remote";
+    type On = External;
+    type Args = String;
+    type Output = usize;
+    type Error = &'static str;
+
+    async fn attempt(&self, step: &mut Step<External>, name: &String) -> Result<usize, Self::Error> {
+        self.run(step, name).await
+    }
+
+    async fn confirm(
+        &self,
+        step: &mut Step<External>,
+        name: &String,
+        output: &usize,
+    ) -> Result<(), Self::Error> {
+        self.note(step, format!("{name}:{output}"));
+        Ok(())
+    }
+
+    async fn cancel(
+        &self,
+        step: &mut Step<External>,
+        name: &String,
+        output: Option<&usize>,
+    ) -> Result<(), Self::Error> {
+        self.compensate(step, name, output).await
+    }
+}
+
 async fn open() -> (TestTc, Remote, Saga<Remote>) {
     let (tc, remote) = (TestTc::start().await, Remote::default());
     let saga = Saga::external(&tc.client, remote.clone()).unwrap();
@@ -100,6 +131,47 @@ async fn a_step_that_ends_after_its_undo_ran_elsewhere_is_undone_again() {
     remote.hears("do:slow").await;
     global.rollback().await;
     remote.hears("do:slow undo:slow:None").await;
+    remote.answer.notify_one();
+    assert!(matches!(call.await.unwrap(), Err(CallError::Coordinator(_))));
+    remote.hears("do:slow undo:slow:None undo:slow:Some(4)").await;
+}
+
+/// An action that another instance serves, and one to call, which gets none of `tc`'s orders.
+async fn two_instances(tc: &TestTc, remote: &Remote) -> [Tcc<Remote>; 2] {
+    [&tc.client, &TestTc::start().await.client].map(|client| Tcc::external(client, remote.clone()).unwrap())
+}
+
+#[tokio::test]
+async fn another_instance_confirms_with_the_trys_output() {
+    let (tc, remote, _) = open().await;
+    let [_elsewhere, tcc] = two_instances(&tc, &remote).await;
+    let global = tc.client.begin("test").await.unwrap();
+    assert_eq!(global.scope(tcc.call("abc".into())).await.unwrap(), 3);
+    global.commit().await.unwrap();
+    tc.settled(&[]).await;
+    remote.hears("do:abc confirm:abc:3").await;
+}
+
+#[tokio::test]
+async fn a_try_that_never_reported_fails_its_probe_and_is_cancelled() {
+    let (tc, remote, _) = open().await;
+    let tcc = Tcc::external(&tc.client, remote.clone()).unwrap();
+    let global =
+        fence::registered(&tc.client, tcc.resource_id(), uuid::Uuid::now_v7(), r#"{"v":1,"args":"a"}"#);
+    global.await.commit().await.unwrap_err();
+    tc.settled(&[]).await;
+    remote.hears("undo:a:None").await;
+}
+
+#[tokio::test]
+async fn a_try_that_lands_after_its_cancel_ran_elsewhere_is_cancelled_again() {
+    let (tc, remote, _) = open().await;
+    let [_elsewhere, tcc] = two_instances(&tc, &remote).await;
+    let global = tc.client.begin("test").await.unwrap();
+    let call = tokio::spawn(global.scope(async move { tcc.call("slow".into()).await }));
+    remote.hears("do:slow").await;
+    global.rollback().await;
+    tc.settled(&[]).await;
     remote.answer.notify_one();
     assert!(matches!(call.await.unwrap(), Err(CallError::Coordinator(_))));
     remote.hears("do:slow undo:slow:None undo:slow:Some(4)").await;

@@ -7,7 +7,7 @@ use uuid::Uuid;
 use super::*;
 
 on_each_database!(
-    any_sequence_of_cancels_has_the_effect_of_one_or_none,
+    any_sequence_of_orders_has_the_effect_of_one_or_none,
     a_cancel_waits_for_the_try_that_it_overtakes,
     what_release_0_1_stored_is_finished,
     orphans_are_listed_and_discarded,
@@ -25,7 +25,12 @@ fn row(db: &TestDb, branch: Uuid) -> String {
     stored.replace("BRANCH", &branch.simple().to_string())
 }
 
-async fn registered(client: &Client, resource: &str, branch: Uuid, payload: &'static str) -> Transaction {
+pub(super) async fn registered(
+    client: &Client,
+    resource: &str,
+    branch: Uuid,
+    payload: &'static str,
+) -> Transaction {
     let global = client.begin("test").await.unwrap();
     let request = v1::RegisterRequest {
         xid: global.xid().to_string(),
@@ -39,22 +44,29 @@ async fn registered(client: &Client, resource: &str, branch: Uuid, payload: &'st
     global
 }
 
-async fn any_sequence_of_cancels_has_the_effect_of_one_or_none<DB: Db>(site: Site<DB>) {
+async fn any_sequence_of_orders_has_the_effect_of_one_or_none<DB: Db>(site: Site<DB>) {
     let mut others = Vec::new();
-    for _ in 0..3 {
+    for _ in 0..6 {
         let tc = TestTc::start().await;
         others.push((instance::<DB>(&tc.client, &site.db).await, tc));
     }
-    for seed in 0..8 {
+    for seed in 0..12 {
         let (mut dice, branch, tried) = (fastrand::Rng::with_seed(seed), Uuid::now_v7(), seed % 2 == 0);
+        let commits = seed % 4 < 2;
         if tried {
             site.db.execute(&row(&site.db, branch)).await;
         }
-        for _ in 0..dice.usize(1..4) {
-            let at_once = &others[dice.usize(..others.len())..];
+        // Each coordinator takes one turn: a service would take its second order for a repeat, and not answer.
+        for turn in others.chunks(dice.usize(2..4)).take(dice.usize(1..4)) {
+            let at_once = &turn[dice.usize(..turn.len())..];
             let globals =
                 at_once.iter().map(|(tcc, tc)| registered(&tc.client, tcc.resource_id(), branch, PAYLOAD));
-            join_all(join_all(globals).await.into_iter().map(Transaction::rollback)).await;
+            let globals = join_all(globals).await.into_iter().zip(at_once);
+            join_all(globals.map(async |(global, (_, tc))| match commits {
+                true => commit_among_rivals(tc, global).await,
+                false => drop(global.rollback().await),
+            }))
+            .await;
             // Or else the next ones come after the row's deletion.
             if dice.bool() {
                 continue;
@@ -62,7 +74,19 @@ async fn any_sequence_of_cancels_has_the_effect_of_one_or_none<DB: Db>(site: Sit
             join_all(others.iter().map(|(_, tc)| tc.settled(&[]))).await;
         }
         join_all(others.iter().map(|(_, tc)| tc.settled(&[]))).await;
-        assert_eq!(final_log(&site.tc, &site.db).await, if tried { "cancel:old" } else { "" }, "seed {seed}");
+        let effect = if commits { "confirm:old" } else { "cancel:old" };
+        assert_eq!(final_log(&site.tc, &site.db).await, if tried { effect } else { "" }, "seed {seed}");
+    }
+}
+
+/// A rival may delete the row before the probe, which rolls this one back, or after it, which asks for a person.
+async fn commit_among_rivals(tc: &TestTc, global: Transaction) {
+    let xid = global.xid().clone();
+    tokio::spawn(global.commit());
+    let status = async || tc.client.status(&xid).await.unwrap();
+    eventually("it ends", async || matches!(status().await, now if now.settled || now.needs_attention)).await;
+    if status().await.needs_attention {
+        skip(tc, &xid).await;
     }
 }
 
@@ -73,7 +97,7 @@ async fn a_cancel_waits_for_the_try_that_it_overtakes<DB: Db>(site: Site<DB>) {
         DB::run(&mut local, row(&site.db, branch)).await.unwrap();
         let global = registered(&site.tc.client, site.tcc.resource_id(), branch, PAYLOAD).await;
         let rollback = tokio::spawn(global.rollback());
-        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        tokio::time::sleep(Duration::from_millis(200)).await;
         assert!(!rollback.is_finished());
         if commits { local.commit().await } else { local.rollback().await }.unwrap();
         assert_eq!(final_log(&site.tc, &site.db).await, if commits { "cancel:old" } else { "" });

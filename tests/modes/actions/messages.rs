@@ -1,7 +1,6 @@
 //! After-commit messages.
 
-use std::time::Duration;
-
+use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tutti_rm::{Delivery, Topic};
 use tutti_tc::{Config, Server};
@@ -73,5 +72,38 @@ async fn a_bad_name_or_value_is_refused_before_anything_happens() {
     let error = global.scope(Topic::new("a/b").send(&())).await.unwrap_err().to_string();
     assert!(error.contains("\"a/b\" cannot name"), "{error}");
     global.commit().await.unwrap();
+    tc.settled(&[]).await;
+}
+
+#[tokio::test]
+async fn more_hanging_handlers_than_places_hold_up_no_other() {
+    const PATIENT: Topic<bool> = Topic::new("patient").timeout(Duration::from_secs(3600));
+    const HANGING: usize = 70;
+    let (tc, started) = (TestTc::start().await, tokio::sync::watch::Sender::new(0));
+    let counter = started.clone();
+    let handler = move |delivery: Delivery<bool>| {
+        counter.send_modify(|count| *count += 1);
+        async move { if delivery.message { std::future::pending().await } else { anyhow::Ok(()) } }
+    };
+    let _serving = PATIENT.handle(&tc.client, handler).unwrap();
+    let send = async |hangs: bool| {
+        let global = tc.client.begin("test").await.unwrap();
+        let xid = global.xid().clone();
+        global.scope(PATIENT.send(&hangs)).await.unwrap();
+        global.commit().await.map(|()| xid).unwrap()
+    };
+    futures_util::future::join_all((0..HANGING).map(|_| send(true))).await;
+    eventually("all have started", async || *started.borrow() == HANGING).await;
+    assert!(tc.client.settled(&send(false).await).await.unwrap().settled);
+}
+
+#[tokio::test]
+async fn a_dropped_send_dooms() {
+    let tc = TestTc::start().await;
+    let global = tc.client.begin("test").await.unwrap();
+    assert!(global.scope(NUMBERS.send(&1.0)).now_or_never().is_none());
+    let error = global.commit().await.unwrap_err().to_string();
+    assert!(error.contains("was dropped"), "{error}");
+    // Nothing handles the topic, so a message that was due would keep it open.
     tc.settled(&[]).await;
 }

@@ -24,9 +24,10 @@ macro_rules! on_each_database {
 mod external;
 mod fence;
 mod messages;
+mod mishaps;
 mod phases;
 
-use std::marker::PhantomData;
+use std::{marker::PhantomData, sync::Mutex, time::Duration};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -62,6 +63,16 @@ enum Quirk {
     /// In a transaction of sqlx's that is rolled back.
     Nested(String),
     Panic,
+    /// Lets [`marked`] return.
+    Mark,
+    Hang,
+}
+
+static MARKED: Mutex<Vec<Xid>> = Mutex::new(Vec::new());
+
+/// Waits until a handler of this transaction has come to [`Quirk::Mark`].
+async fn marked(xid: &Xid) {
+    eventually("its handler gets there", async || MARKED.lock().unwrap().contains(xid)).await;
 }
 
 fn script(name: &str) -> Script {
@@ -80,13 +91,15 @@ impl Script {
         for (_, quirk) in self.quirks.iter().filter(|(when, _)| when == phase) {
             match quirk.clone() {
                 Quirk::Run(sql) => DB::run(step.db(), sql).await?,
-                Quirk::Swallow(sql) => assert!(DB::run(step.db(), sql).await.is_err()),
+                Quirk::Swallow(sql) => drop(DB::run(step.db(), sql).await),
                 Quirk::Nested(sql) => {
                     let mut nested = step.db().begin().await?;
                     DB::run(&mut nested, sql).await?;
                     nested.rollback().await?;
                 }
                 Quirk::Panic => panic!("a private word"),
+                Quirk::Mark => MARKED.lock().unwrap().push(step.xid().clone()),
+                Quirk::Hang => std::future::pending().await,
             }
         }
         Ok(())
@@ -97,9 +110,10 @@ fn log(entry: &str) -> String {
     format!("INSERT INTO log (entry) VALUES ('{entry}')")
 }
 
-struct Scripted<DB>(PhantomData<fn(DB)>);
+struct Scripted<DB, const TIMEOUT_MS: u64 = 30_000>(PhantomData<fn(DB)>);
 
-impl<DB: Db> TccAction for Scripted<DB> {
+impl<DB: Db, const TIMEOUT_MS: u64> TccAction for Scripted<DB, TIMEOUT_MS> {
+    const TIMEOUT: Duration = Duration::from_millis(TIMEOUT_MS);
     const NAME: &str = "scripted";
     type On = DB;
     type Args = Script;
