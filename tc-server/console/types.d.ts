@@ -1,4 +1,4 @@
-// The API's answers, as far as the console reads them. ../src/core/view.rs documents each field.
+// The API's answers, as far as the console reads them. ../src/core/view documents each field.
 
 type State = "active" | "committed" | "rolling_back" | "rolled_back" | "needs_attention" | "resolved";
 type ActionKind = "roll_back" | "retry" | "keep" | "restore" | "abandon" | "discard";

@@ -25,8 +25,8 @@ pub(crate) struct Ending {
     conflicts: Vec<v1::RowConflict>,
     more_conflicts: u64,
     /// A handler's own words. Also for operators, and never logged.
-    detail: String,
-    fingerprint: Vec<u8>,
+    detail: Box<str>,
+    fingerprint: Box<[u8]>,
     entries: Vec<v1::UndoEntry>,
 }
 
@@ -49,7 +49,7 @@ impl Ending {
 
     pub fn detailed(self, mut detail: String) -> Self {
         detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
-        Self { detail, ..self }
+        Self { detail: detail.into(), ..self }
     }
 
     pub fn is_done(&self) -> bool {
@@ -66,7 +66,7 @@ impl Ending {
             cause: obstacle.cause.clone(),
             more_conflicts: obstacle.more_conflicts as u64,
             conflicts: obstacle.conflicts.iter().map(conflict::<DB>).collect(),
-            fingerprint: obstacle.fingerprint().map(Vec::from).unwrap_or_default(),
+            fingerprint: obstacle.fingerprint().map(Box::from).unwrap_or_default(),
             ..Self::default()
         }
     }
@@ -107,9 +107,9 @@ impl Ending {
             conflicts,
             round,
             more_conflicts,
-            fingerprint,
+            fingerprint: fingerprint.into(),
             entries,
-            detail,
+            detail: detail.into(),
         }
     }
 }

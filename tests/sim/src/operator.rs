@@ -35,9 +35,8 @@ impl World {
 
     fn look_at(&mut self, branch: BranchId) {
         let sighting = self.oracle.sighting(branch);
-        let shown = self.coordinator.node.iter().flat_map(|node| node.core.stuck_branches(sighting.tx));
-        let difference =
-            shown.filter(|stuck| stuck.branch == sighting.number).map(|stuck| stuck.name()).last();
+        let mut shown = self.coordinator.node.iter().flat_map(|node| node.core.stuck_branches(sighting.tx));
+        let difference = shown.find(|stuck| stuck.branch == sighting.number).map(|stuck| stuck.name());
         match self.rng.u8(..6) {
             _ if difference.is_none() => {}
             0 => {
