@@ -1,6 +1,6 @@
 //! The statements on `tutti_fence`, which has a row for each unfinished TCC, saga and XA branch.
 //!
-//! All are unprepared text, so that one round trip holds several. Values in them are numbers or hexadecimal.
+//! All are unprepared text, so that one round trip holds several. Any character of a value that could be syntax is a number.
 
 use std::time::Duration;
 
@@ -198,14 +198,13 @@ impl FenceTable {
     /// `unsealed` is for MySQL, and `settings`, to be appended to a text expression, for PostgreSQL.
     fn insert_row(&self, branch: u128, xid: &str, format: i64, unsealed: u8, settings: &str) -> String {
         let Self { table, owner, .. } = self;
-        let values = format!("{}, {owner}, {}, {format}", self.id(branch), text(self.flavor, xid));
-        let columns = "branch, owner, xid, format";
+        let values = format!("{}, {owner}, {format}, {}", self.id(branch), text(self.flavor, xid));
+        let columns = "branch, owner, format, xid";
         match self.flavor {
-            Flavor::Postgres => {
-                format!(
-                    "INSERT INTO {table} AS f ({columns}) SELECT {values} WHERE {DURABLE}{settings} IS NOT NULL"
-                )
-            }
+            // The text is planned each time, and `VALUES` is cheaper to plan than a `SELECT` with a condition.
+            Flavor::Postgres => format!(
+                "INSERT INTO {table} AS f ({columns}) VALUES ({values} || left({DURABLE}{settings}, 0))"
+            ),
             Flavor::MySql => format!(
                 "INSERT INTO {table} ({columns}, unsealed, created) VALUES ({values}, {unsealed}, UTC_TIMESTAMP())"
             ),
@@ -222,11 +221,19 @@ impl FenceTable {
 }
 
 fn text(flavor: Flavor, text: &str) -> String {
-    let digits = hex::encode(text);
     match flavor {
-        Flavor::Postgres => format!("convert_from(decode('{digits}', 'hex'), 'UTF8')"),
-        Flavor::MySql => format!("X'{digits}'"),
-        Flavor::Sqlite => format!("CAST(X'{digits}' AS TEXT)"),
+        Flavor::Postgres => {
+            let mut literal = String::from("E'");
+            for letter in text.chars() {
+                match letter {
+                    'a'..='z' | '0'..='9' | '.' | ':' => literal.push(letter),
+                    _ => literal += &format!("\\U{:08x}", u32::from(letter)),
+                }
+            }
+            literal + "'"
+        }
+        Flavor::MySql => format!("X'{}'", hex::encode(text)),
+        Flavor::Sqlite => format!("CAST(X'{}' AS TEXT)", hex::encode(text)),
     }
 }
 
@@ -236,4 +243,15 @@ fn idle_setting(limit: Duration) -> String {
 
 fn seconds(limit: Duration) -> u64 {
     limit.as_secs().clamp(1, MAX_SECONDS)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn text_stays_text() {
+        assert_eq!(text(Flavor::Postgres, "a:1'\\é"), r"E'a:1\U00000027\U0000005c\U000000e9'");
+        assert_eq!(text(Flavor::MySql, "'é"), "X'27c3a9'");
+    }
 }
