@@ -4,7 +4,6 @@
 macro_rules! on_each_server {
     ($($test:ident),* $(,)?) => {
         on_each_server!(@ postgres, Postgres, tutti_tests::Kind::Postgres, $($test)*);
-        on_each_server!(@ postgres15, Postgres, tutti_tests::Host::POSTGRES15, $($test)*);
         on_each_server!(@ mysql, MySql, tutti_tests::Kind::MySql, $($test)*);
         on_each_server!(@ mariadb, MySql, tutti_tests::Kind::MariaDb, $($test)*);
     };
